@@ -1,0 +1,1 @@
+"""Regularise neural networks, and see what each regularizer bought."""

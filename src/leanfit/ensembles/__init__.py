@@ -1,0 +1,1 @@
+"""Resampling plans, combiners, tuning and the ledger."""

@@ -1,0 +1,31 @@
+"""The exceptions that leanfit raises on purpose. Each message names the cause."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class LeanfitError(Exception):
+    """Base of every error that leanfit raises on purpose."""
+
+
+class DataError(LeanfitError, ValueError):
+    """A file, table or batch cannot be used as it is."""
+
+
+class SettingError(LeanfitError, ValueError):
+    """An option or a strength is out of range, or does not fit the model."""
+
+
+class TrainingError(LeanfitError, RuntimeError):
+    """Training diverged, or the loop around a recipe skipped a call that the recipe needs."""
+
+
+class ModelFileError(LeanfitError, ValueError):
+    """A model folder or checkpoint cannot be read or written."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the names nearest to a misspelt one."""
+    spelling = {other.casefold(): other for other in known}
+    near = [spelling[match] for match in get_close_matches(name.casefold(), spelling)]
+    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""

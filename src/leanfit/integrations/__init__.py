@@ -1,0 +1,1 @@
+"""Recipes inside Lightning and Hugging Face's Trainer."""

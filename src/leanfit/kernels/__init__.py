@@ -1,0 +1,1 @@
+"""numba kernels, each tested against a few lines of PyTorch."""

@@ -1,0 +1,1 @@
+"""The methods, and the run that applies them to a model."""

@@ -1,0 +1,1 @@
+"""Plain data to plots and HTML."""

@@ -1,0 +1,1 @@
+"""Tensors and JSON to a folder."""

@@ -1,0 +1,1 @@
+"""The population, the loop, losses, optimisers and checkpoints."""
