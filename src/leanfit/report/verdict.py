@@ -36,6 +36,13 @@ def format_number(value: float, digits: int = 4) -> str:
     return f"{value:,.{max(0, digits - 1 - magnitude)}f}"
 
 
+def format_score(metric: str, value: float) -> str:
+    """Like `format_number`, but a metric whose best is 1 gets four decimals however near zero it is."""
+    if metric in ("accuracy", "auc", "precision", "recall", "r2") and abs(value) < 1:
+        return f"{value:z.4f}"
+    return format_number(value)
+
+
 def format_interval(gain: Gain) -> str:
     return f"{format_number(gain.low, 2)} to {format_number(gain.high, 2)}"
 
@@ -77,7 +84,7 @@ def _skill(scores: Scores) -> Iterator[str]:
     if abs(loss - linear) <= NEGLIGIBLE * linear:
         yield f"A linear model does about as well, with {format_number(linear)}."
     elif loss < linear:
-        yield f"That is {_relative(loss, linear)} a linear model's {format_number(linear)}."
+        yield f"That is {_relative(loss, linear)} the {format_number(linear)} of a linear model."
     else:
         yield f"A linear model scored better on these rows, with {format_number(linear)}."
 
@@ -93,7 +100,7 @@ def _against_constant(name: str, loss: float, constant: float | None, n_rows: in
     score = f"{name} on {n_rows:,} unseen rows is {format_number(loss)}"
     if constant is None or not isfinite(constant):
         return f"The model's {score}."
-    baseline = f"a constant guess's {format_number(constant)}"
+    baseline = f"the {format_number(constant)} of a constant guess"
     if loss >= constant - NEGLIGIBLE * abs(constant):
         return f"The model shows no real skill: its {score}, against {baseline}."
     if loss > 0:
