@@ -1,0 +1,142 @@
+"""Delimited text to a grid of cells."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from leanfit.data.files.cells import TEXT, Grid
+from leanfit.data.files.limits import MAX_CELL_LENGTH, check_shape
+from leanfit.errors import DataError
+
+_DELIMITERS = ",;\t|"
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+_SAMPLE_BYTES = 32_768
+_SAMPLE_LINES = 60
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    delimiter: str
+    quote: str = '"'
+    escape: str | None = None
+
+
+def read_delimited(data: bytes, delimiter: str | None, notes: list[str]) -> tuple[Grid, str]:
+    """The cells of UTF-8 text, and the delimiter between them."""
+    data = data.removesuffix(b"\x1a")
+    if declared := re.match(rb'"?sep=([ -~\t])"?(?=[\r\n])', data):  # Excel's own first line
+        delimiter, data = delimiter or declared[1].decode(), data[declared.end() :]
+    sample = data[:_SAMPLE_BYTES].decode(errors="ignore")
+    dialect = _detect_dialect(sample, delimiter and _check_delimiter(delimiter))
+    if delimiter is None and dialect.delimiter != ",":
+        notes.append(f"Columns are separated by {dialect.delimiter!r}; --delimiter overrides that.")
+    padded = dialect.delimiter == " " or f"{dialect.delimiter} {dialect.quote}" in sample
+    grid = None if padded else _read_rectangle(data, dialect)
+    return grid or Grid.from_rows(_split_rows(data, dialect, padded)), dialect.delimiter
+
+
+def _check_delimiter(delimiter: str) -> str:
+    delimiter = _DELIMITER_NAMES.get(delimiter.lower(), delimiter)
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+        raise DataError(f"--delimiter is one ASCII character, 'tab' or 'space', not {delimiter!r}.")
+    return delimiter
+
+
+def _detect_dialect(sample: str, delimiter: str | None) -> _Dialect:
+    lines = [line.strip(" ") for line in re.split("[\r\n]+", sample) if line.strip()]
+    lines = (lines[:-1] if len(lines) > 1 and len(sample) > _SAMPLE_BYTES / 2 else lines)[:_SAMPLE_LINES]
+    sample = re.sub(" +", " ", "\n".join(lines))
+    present = [delimiter] if delimiter else [mark for mark in _DELIMITERS if mark in sample]
+    oddly_quoted = re.search(r"""(?m)(^|[,;\t| ])'[^'\n]*'($|[,;\t| ])|\\"[^,;\t|\n]""", sample)
+    if len(present) == 1 and not oddly_quoted and (delimiter or all(present[0] in line for line in lines)):
+        return _Dialect(present[0])
+
+    import clevercsv
+
+    try:
+        found = clevercsv.Detector().detect(sample, delimiters=present if delimiter else [*present, " "])
+    except clevercsv.Error:
+        found = None
+    if found is None:
+        if len(present) > 1:
+            raise DataError(
+                f"Columns could be separated by {' or '.join(map(repr, present))}. Give --delimiter."
+            )
+        return _Dialect(present[0] if present else ",")
+    return _Dialect(
+        delimiter or found.delimiter or next((mark for mark in _DELIMITERS if mark not in present), ","),
+        "'" if oddly_quoted and found.quotechar == "'" else '"',
+        "\\" if oddly_quoted and found.escapechar == "\\" else None,
+    )
+
+
+def _read_rectangle(data: bytes, dialect: _Dialect) -> Grid | None:
+    """The fast path, for a file whose every line is one row of the same width."""
+    end = len(data)
+    while end and data[end - 1] in b"\r\n":
+        end -= 1
+    first_line = data[: data.find(b"\n") + 1]
+    _, first_row = next(_split_rows(first_line, dialect, padded=False, check_quotes=False), (0, []))
+    if len(first_row) < 2:
+        return None
+    n_lines = data.count(b"\n", 0, end) + 1
+    check_shape(0, len(first_row))
+    names = [str(position) for position in range(len(first_row))]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=2**23),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.delimiter, quote_char=dialect.quote, escape_char=dialect.escape or False
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, TEXT),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    check_shape(*table.shape)
+    if len(table) != n_lines or "\n" in (table.columns[-1][-1].as_py() or ""):  # a quote left open
+        return None
+    return Grid(table.columns, np.arange(1, n_lines + 1), np.full(n_lines, len(names)))
+
+
+def _split_rows(
+    data: bytes, dialect: _Dialect, padded: bool, check_quotes: bool = True
+) -> Iterator[tuple[int, list[str]]]:
+    """Each row with the line that it starts on. A blank line has no cells."""
+    row_lines: list[str] = []
+
+    def remember_lines() -> Iterator[str]:
+        for text in io.TextIOWrapper(io.BytesIO(data), "utf-8"):
+            row_lines.append(text.strip(" \n") + "\n" if dialect.delimiter == " " else text)
+            yield row_lines[-1]
+
+    reader = csv.reader(
+        remember_lines(),
+        delimiter=dialect.delimiter,
+        quotechar=dialect.quote,
+        escapechar=dialect.escape,
+        skipinitialspace=padded,
+    )
+    line = 1
+    try:
+        for cells in reader:
+            if check_quotes and cells and (len(row_lines) > 1 or cells[-1].endswith("\n")):
+                next(csv.reader(row_lines, reader.dialect, strict=True))  # or a stray quote swallows rows
+            yield line, cells if len(cells) > 1 or row_lines[0].strip() else []
+            line += len(row_lines)
+            row_lines.clear()
+    except csv.Error as error:
+        raise DataError(
+            f"On line {line}, a quote is not closed, or a cell is over {MAX_CELL_LENGTH:,} characters long."
+        ) from error
