@@ -70,7 +70,8 @@ class _Column:
         self.neighbours: list[tuple[ColumnFormat, ColumnFormat | None]] | None = None
 
     def parse(self) -> Parsed:
-        cells, kind = self.table.columns[self.name], self.stored and self.stored.kind
+        cells = self.table.columns[self.name]
+        kind: str | None = self.stored.kind if self.stored else None
         if (typed := _read_typed(cells)) and kind in (None, typed[1].kind):
             return typed
         cells = as_text(self.name, cells)
@@ -117,7 +118,8 @@ class _Column:
         return ~np.isnat(dates.parse_dates(values, True)) | ~np.isnat(dates.parse_dates(values, False))
 
     def _text(self) -> Parsed:
-        by_count = np.argsort(-self.counts, kind="stable")
+        spellings = np.asarray(self.values.dictionary_encode().indices)  # stripping made some equal
+        by_count = np.argsort(-np.bincount(spellings, self.counts)[spellings], kind="stable")
         groups = np.asarray(pc.utf8_lower(self.values).dictionary_encode().indices)
         _, commonest = np.unique(groups[by_count], return_index=True)
         unified = self.values.take(by_count[commonest][groups])

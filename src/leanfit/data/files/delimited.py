@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +35,7 @@ def read_delimited(data: bytes, delimiter: str | None, notes: list[str]) -> tupl
         delimiter, data = delimiter or declared[1].decode(), data[declared.end() :]
     sample = data[:_SAMPLE_BYTES].decode(errors="ignore")
     dialect = _detect_dialect(sample, delimiter and _check_delimiter(delimiter))
-    if delimiter is None and dialect.delimiter != ",":
+    if delimiter is None and dialect.delimiter != "," and dialect.delimiter in sample:
         notes.append(f"Columns are separated by {dialect.delimiter!r}; --delimiter overrides that.")
     padded = dialect.delimiter == " " or f"{dialect.delimiter} {dialect.quote}" in sample
     grid = None if padded else _read_rectangle(data, dialect)
@@ -52,28 +53,47 @@ def _detect_dialect(sample: str, delimiter: str | None) -> _Dialect:
     lines = [line.strip(" ") for line in re.split("[\r\n]+", sample) if line.strip()]
     lines = (lines[:-1] if len(lines) > 1 and len(sample) > _SAMPLE_BYTES / 2 else lines)[:_SAMPLE_LINES]
     sample = re.sub(" +", " ", "\n".join(lines))
-    present = [delimiter] if delimiter else [mark for mark in _DELIMITERS if mark in sample]
     oddly_quoted = re.search(r"""(?m)(^|[,;\t| ])'[^'\n]*'($|[,;\t| ])|\\"[^,;\t|\n]""", sample)
-    if len(present) == 1 and not oddly_quoted and (delimiter or all(present[0] in line for line in lines)):
-        return _Dialect(present[0])
+    candidates = [delimiter] if delimiter else _find_candidates(sample)
+    if not candidates:  # one column, so any delimiter will do that splits nothing
+        return _Dialect(next((mark for mark in _DELIMITERS if mark not in sample), ","))
+    if len(candidates) == 1 and not oddly_quoted:
+        return _Dialect(candidates[0])
 
     import clevercsv
 
     try:
-        found = clevercsv.Detector().detect(sample, delimiters=present if delimiter else [*present, " "])
+        found = clevercsv.Detector().detect(sample, delimiters=candidates)
     except clevercsv.Error:
         found = None
-    if found is None:
-        if len(present) > 1:
-            raise DataError(
-                f"Columns could be separated by {' or '.join(map(repr, present))}. Give --delimiter."
-            )
-        return _Dialect(present[0] if present else ",")
-    return _Dialect(
-        delimiter or found.delimiter or next((mark for mark in _DELIMITERS if mark not in present), ","),
-        "'" if oddly_quoted and found.quotechar == "'" else '"',
-        "\\" if oddly_quoted and found.escapechar == "\\" else None,
-    )
+    if found and found.delimiter:
+        return _Dialect(
+            found.delimiter,
+            "'" if oddly_quoted and found.quotechar == "'" else '"',
+            "\\" if oddly_quoted and found.escapechar == "\\" else None,
+        )
+    if len(candidates) > 1:
+        raise DataError(
+            f"Columns could be separated by {' or '.join(map(repr, candidates))}. Give --delimiter."
+        )
+    return _Dialect(candidates[0])
+
+
+def _find_candidates(sample: str) -> list[str]:
+    """The marks that cut the longest run of lines evenly. Left to itself, CleverCSV splits prices."""
+    if re.fullmatch(r"[^,\n]+(\n-?[0-9]+(,[0-9]+)?)+", sample):  # one column with decimal commas
+        return []
+    runs = {}
+    for mark in _DELIMITERS + " ":
+        widths = [len(row) for row in csv.reader(io.StringIO(sample), delimiter=mark)]
+        runs[mark] = max((len(list(run)) for width, run in groupby(widths) if width > 1), default=0)
+    # Spaces occur inside cells too, so among words alone they must cut every line evenly.
+    if runs[" "] <= sample.count("\n") and not re.search(r"(?m)(^| )[-+]?[0-9][0-9.,]*($| )", sample):
+        runs[" "] = 0
+    if 2 * max(runs[mark] for mark in ";\t|") > runs[" "]:
+        runs[" "] = 0
+    longest = max(runs.values())
+    return [mark for mark, run in runs.items() if run == longest > 0]
 
 
 def _read_rectangle(data: bytes, dialect: _Dialect) -> Grid | None:

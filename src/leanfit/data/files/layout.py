@@ -33,7 +33,9 @@ def find_table(
     head = grid.rows(occupied[:_HEAD_ROWS])
     known = {fold(name) for name in expected or () if not name.isdigit()}
     top, named = _find_top(head, grid.widths[occupied[:_HEAD_ROWS]], known if header is not False else set())
-    body = _Body([row for row in head[top + 1 :] if row != head[top]])
+    # One copy of the first row is a repeated header; several are more likely data.
+    copies_are_data = head.count(head[top]) > 2
+    body = _Body([row for row in head[top + 1 :] if copies_are_data or row != head[top]])
     if header is None:
         header = named or body.is_header(head[top], grid.lines[occupied[top]])
         if not header:
@@ -46,7 +48,10 @@ def find_table(
     skipped = {"a title": occupied[:top], "a footer": _find_footer(grid, below, width, body)}
     if header:
         skipped["a repeated header"] = _find_repeats(grid, below, filled, head[top])
-        if len(head) > top + 2 and _Body(head[top + 2 :]).is_subheader(head[top + 1]):
+        if len(head) > top + 2 and (
+            _Body(head[top + 2 :]).is_subheader(head[top + 1])
+            or (expected is None and set(head[top + 1]) <= {"", "-"})
+        ):
             skipped["a second header row"] = below[:1]
     remarks = below[(grid.widths[below] == 1) & (width > 1)]
     skipped["a comment"] = remarks[[row[0].startswith("#") for row in grid.rows(remarks)]]
@@ -126,7 +131,8 @@ class _Body:
         n_words, n_values = self.count_typed(row)
         familiar = self._familiar(row)
         repetitive = len(familiar) > 2 and 2 * len(set(row)) < len(row)
-        return bool(self.typed) and not n_values and not any(familiar) and (n_words > 1 or repetitive)
+        units = n_words >= max(2, len(self.typed) / 2)
+        return bool(self.typed) and not n_values and not any(familiar) and (units or repetitive)
 
 
 def _is_value(cell: str) -> bool:

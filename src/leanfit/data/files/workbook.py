@@ -23,10 +23,10 @@ def read_workbook(data: bytes, sheet: str | int | None, notes: list[str]) -> Gri
         if sheet is not None:
             numbered = {str(number): name for number, name in enumerate(names, 1)}
             wanted = str(sheet) if sheet in names else numbered.get(str(sheet), str(sheet))
-            chosen = workbook.get_sheet_by_name(find_column(wanted, names, "sheet"))
+            chosen = workbook.get_sheet_by_name(find_column(wanted, names, "sheet"), load_merged_cells=False)
         else:
             sheets = [
-                workbook.get_sheet_by_name(about.name)
+                workbook.get_sheet_by_name(about.name, load_merged_cells=False)
                 for about in workbook.sheets_metadata
                 if about.visible == calamine.SheetVisibleEnum.Visible
                 and about.typ == calamine.SheetTypeEnum.WorkSheet
