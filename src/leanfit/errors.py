@@ -9,7 +9,11 @@ class LeanfitError(Exception):
 
 
 class DataError(LeanfitError, ValueError):
-    """A file, table or batch cannot be used as it is."""
+    """A file, table or batch cannot be used as it is. `row` is the position of the row at fault, if one is."""
+
+    def __init__(self, message: str, row: int | None = None) -> None:
+        super().__init__(message)
+        self.row = row
 
 
 class SettingError(LeanfitError, ValueError):

@@ -1,0 +1,135 @@
+"""A raw frame or array as a compact table: one float32 for each number or category, and four for a date."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from leanfit.data.columns import LARGEST, Column, NumberColumn, fit_column
+from leanfit.errors import DataError, did_you_mean
+
+MAX_COLUMNS = 100_000
+_BLOCK_CELLS = 1 << 18
+
+
+def as_table(X: Any) -> Any:
+    """`X` as a pandas frame, a 2-D array or a CSR matrix, with at least one row and one column."""
+    if type(X).__module__.startswith(("polars", "pyarrow")) and hasattr(X, "columns"):
+        X = X.to_pandas()
+    elif scipy.sparse.issparse(X):
+        X = scipy.sparse.csr_array(X)
+    elif not isinstance(X, pd.DataFrame):
+        array = np.asarray(X)
+        # NumPy would turn a list that mixes words and numbers into text.
+        X = np.asarray(X, dtype=object) if array.dtype.kind in "US" else array
+    if X.ndim != 2:
+        raise DataError(
+            f"Expected a 2D table of rows and columns, got shape {X.shape}. Reshape your data with "
+            "X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
+        )
+    for count, what in zip(X.shape, ("sample", "feature"), strict=True):
+        if count == 0:
+            raise DataError(
+                f"Found a table with 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required."
+            )
+    if X.shape[1] > MAX_COLUMNS:
+        raise DataError(f"The table has {X.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
+    return X
+
+
+def take_rows(X: Any, rows: Any) -> Any:
+    return X.iloc[rows] if isinstance(X, pd.DataFrame | pd.Series) else X[rows]
+
+
+def column_names(X: Any) -> list[str]:
+    return [str(name) for name in (X.columns if isinstance(X, pd.DataFrame) else range(X.shape[1]))]
+
+
+def _columns_of(X: Any) -> Iterator[Any]:
+    if isinstance(X, pd.DataFrame):
+        yield from (values for _, values in X.items())
+    else:
+        sparse = scipy.sparse.issparse(X)
+        X, width = X.tocsc() if sparse else X, max(_BLOCK_CELLS // X.shape[0], 4)
+        for first in range(0, X.shape[1], width):
+            block = X[:, first : first + width]
+            yield from np.ascontiguousarray((block.toarray() if sparse else block).T)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """`columns` has None for each column that is left out; `readings` says how each was read."""
+
+    names: list[str]
+    columns: list[Column | None]
+    readings: list[str]
+
+    @classmethod
+    def fit(cls, X: Any, categorical: Collection[str | int] = ()) -> Self:
+        names = column_names(X)
+        for wanted in categorical:
+            if wanted not in (names if isinstance(wanted, str) else range(len(names))):
+                raise DataError(
+                    f"categorical names {wanted!r}, which is not a column.{did_you_mean(str(wanted), names)}"
+                )
+        fitted = [
+            fit_column(name, values, name in categorical or position in categorical)
+            for position, (name, values) in enumerate(zip(names, _columns_of(X), strict=True))
+        ]
+        return cls(names, [column for column, _ in fitted], [reading for _, reading in fitted])
+
+    @cached_property
+    def n_levels(self) -> list[int]:
+        """For each column of the compact table, its number of categories, or 0 for a number."""
+        return [n for column in self.columns if column is not None for n in column.n_levels] or [0]
+
+    @cached_property
+    def origins(self) -> np.ndarray:
+        """For each column of the compact table, the position of the raw column that it comes from."""
+        return np.array(
+            [i for i, column in enumerate(self.columns) if column for _ in column.n_levels] or [0]
+        )
+
+    @cached_property
+    def _scaling(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Centres and factors, if every column that is used is a number."""
+        used = [column for column in self.columns if column is not None]
+        numbers = [column for column in used if isinstance(column, NumberColumn)]
+        if not numbers or len(numbers) < len(used):
+            return None
+        return np.array([c.centre for c in numbers]), np.array(
+            [1 / c.spread if c.spread else 0 for c in numbers]
+        )
+
+    def transform(self, X: Any, spare_columns: int = 0) -> np.ndarray:
+        """The compact table, with room on the right for `spare_columns` more."""
+        table = np.zeros((X.shape[0], len(self.n_levels) + spare_columns), np.float32)
+        if not self._transform_numbers(X, table):
+            position = 0
+            for column, values in zip(self.columns, _columns_of(X), strict=True):
+                for part in column.encode(values) if column is not None else ():
+                    table[:, position] = np.clip(part, -LARGEST, LARGEST)
+                    position += 1
+        return table
+
+    def _transform_numbers(self, X: Any, table: np.ndarray) -> bool:
+        """A table of plain finite numbers goes a block of rows at a time, which is far faster when it is wide."""
+        dtypes = set(X.dtypes) if isinstance(X, pd.DataFrame) else {X.dtype}
+        if self._scaling is None or not all(
+            isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes
+        ):
+            return False
+        (centres, factors), height = self._scaling, max(_BLOCK_CELLS // X.shape[1], 16)
+        for first in range(0, X.shape[0], height):
+            block = take_rows(X, slice(first, first + height))
+            block = (block.toarray() if scipy.sparse.issparse(block) else np.asarray(block))[:, self.origins]
+            if np.isinf(block).any():
+                return False
+            table[first : first + height, : len(centres)] = np.clip(
+                (block - centres) * factors, -LARGEST, LARGEST
+            )
+        return True

@@ -1,0 +1,82 @@
+"""An encoded table with its labels and its plan: all that members need in order to train."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from leanfit.data.targets import Tasks
+from leanfit.ensembles.metrics import Objective
+from leanfit.ensembles.plans import Plan
+from leanfit.ensembles.statistics import Statistics
+from leanfit.errors import DataError
+from leanfit.networks.features import Features, sample_rows
+
+_MOST_VALIDATION_ROWS, _MOST_VALIDATION_CELLS = 40_000, 1_000_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    """
+    Attributes:
+        table: The compact table, (rows, columns), with the statistics in its last columns.
+        n_levels: For each column before those, its number of categories, or 0 for a number.
+        labels: (rows, tasks), NaN where missing.
+        weights: Sample and class weights, one for each row.
+    """
+
+    table: np.ndarray
+    n_levels: Sequence[int]
+    statistics: Statistics
+    labels: np.ndarray
+    weights: np.ndarray
+    plan: Plan
+    objective: Objective
+
+    @property
+    def tasks(self) -> Tasks:
+        return self.objective.tasks
+
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        return ~np.isnan(self.labels).all(1) & (self.weights > 0)
+
+    @cached_property
+    def training_rows(self) -> np.ndarray:
+        return np.flatnonzero(self.plan.training.any(0) & self.labelled)
+
+    @cached_property
+    def validation_rows(self) -> np.ndarray:
+        """On a large table a sample is enough to stop and to choose by."""
+        most = min(_MOST_VALIDATION_ROWS, max(_MOST_VALIDATION_CELLS // self.tasks.n_outputs, 5000))
+        return sample_rows(np.flatnonzero(self.plan.validation.any(0) & self.labelled), most)
+
+    @property
+    def validation_loss(self) -> Callable[[np.ndarray], np.ndarray]:
+        return self.objective.on(self.labels[self.validation_rows], self.weights[self.validation_rows])
+
+    def fold_rows(self, fold: int, most: int, task: int) -> tuple[np.ndarray, np.ndarray]:
+        """At most `most` of the rows that a fold trains a task on, and their weights."""
+        usable = (self.plan.training[fold] > 0) & (self.weights > 0) & ~np.isnan(self.labels[:, task])
+        if not usable.any():
+            name = self.tasks.tasks[task].name
+            raise DataError(
+                f"Too few rows have a label for {name} and a weight: a fold has none to train on."
+            )
+        rows = sample_rows(np.flatnonzero(usable), most)
+        return rows, self.plan.training[fold, rows] * self.weights[rows].astype(np.float64)
+
+    def features(self, bins: int | None, chosen: Sequence[Sequence[int]] | None = None) -> Features:
+        """Inputs from all columns, or from each fold's `chosen` ones, and from each fold's own statistics."""
+        everything, n_folds = range(len(self.n_levels)), self.plan.n_folds
+        views = range(n_folds if chosen is not None or self.statistics.sources else 1)
+        columns = [
+            [
+                *(everything if chosen is None else chosen[fold]),
+                *self.statistics.columns_of(fold, len(everything)),
+            ]
+            for fold in views
+        ]
+        n_levels = [*self.n_levels, *[0] * self.statistics.n_columns]
+        return Features.fit(self.table, self.training_rows, n_levels, columns, bins)

@@ -1,0 +1,41 @@
+"""One setting of a table network: its strengths, as a recipe of the parts that users import."""
+
+import math
+from dataclasses import dataclass
+
+from leanfit.regularizers.averaging import WeightAverage
+from leanfit.regularizers.base import Regularizer
+from leanfit.regularizers.dropout import Dropout
+from leanfit.regularizers.penalties import L1, L2, WeightDecay
+from leanfit.regularizers.recipe import Recipe
+from leanfit.regularizers.stopping import EarlyStopping
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`l1` acts on the input scale, so it removes inputs. `bin_scale` is where that scale starts on the bins."""
+
+    learning_rate: float = 0.025
+    bin_scale: float = 0.3
+    sharpness: float = 1.0
+    weight_decay: float = 0.0
+    dropout: float = 0.0
+    input_dropout: float = 0.0
+    l1: float = 0.0
+    l2: float = 0.0
+    weight_average: float = 0.0
+    early_stopping: bool = False
+    patience: float = math.inf
+
+    def recipe(self, used: frozenset[str]) -> Recipe:
+        """`used` names the strengths that some member of the population has, since even a part at zero costs time."""
+        patience = self.patience if self.early_stopping else math.inf
+        parts: dict[str, Regularizer] = {
+            "weight_decay": WeightDecay(self.weight_decay),
+            "dropout input_dropout": Dropout(self.dropout, self.input_dropout),
+            "l1": L1(self.l1, on="scale"),
+            "l2": L2(self.l2),
+            "weight_average": WeightAverage(self.weight_average),
+            "early_stopping": EarlyStopping(patience, keep_best=self.early_stopping),
+        }
+        return Recipe(*[part for names, part in parts.items() if used & set(names.split())])

@@ -1,0 +1,31 @@
+"""A batch of a compact table, expanded into a network's inputs."""
+
+import math
+
+import numpy as np
+from numba import float32
+
+from leanfit.kernels.compile import kernel
+
+# With t = (value − origin) × slope: t; t softly clipped to ±3; t clipped to [0, 1]; t is 0; t is missing.
+RAW, SOFT, RAMP, LEVEL, MISSING = range(5)
+
+
+@kernel
+def expand(
+    table: np.ndarray, rows: np.ndarray, source: np.ndarray, shape: np.ndarray,
+    origin: np.ndarray, slope: np.ndarray, centre: np.ndarray, out: np.ndarray,
+) -> None:  # fmt: skip
+    """Write each feature of `table[rows]`, less its centre, to `out` (rows, features). A gap gives the centre."""
+    zero, one = float32(0), float32(1)
+    for i in range(len(rows)):
+        row, features = table[rows[i]], out[i]
+        for j in range(len(source)):
+            features[j] = row[np.uint32(source[j])]
+        for j in range(len(source)):
+            t, kind = (features[j] - origin[j]) * slope[j], shape[j]
+            value = t / math.sqrt(one + t * t * float32(1 / 9)) if kind == SOFT else t
+            value = (zero if t < zero else one if t > one else t) if kind == RAMP else value
+            value = (one if t == zero else zero if t == t else t) if kind == LEVEL else value
+            value = (one if t != t else zero) if kind == MISSING else value
+            features[j] = value - centre[j] if value == value else zero

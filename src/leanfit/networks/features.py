@@ -1,0 +1,138 @@
+"""A compact table's columns as a network's inputs. The table stays compact; a batch is expanded at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from leanfit.kernels.features import LEVEL, MISSING, RAMP, RAW, SOFT, expand
+
+MAX_LEVELS = 72  # Rarer categories get no input of their own.
+_SAMPLE_ROWS = 8192
+_MOST_KEPT_CELLS = 12_000_000
+
+
+class Feature(NamedTuple):
+    """(column − origin) × slope, put through one of the shapes of `kernels.features`."""
+
+    source: int
+    shape: int
+    origin: float = 0.0
+    slope: float = 1.0
+
+
+_PADDING = Feature(0, RAW, 0.0, 0.0)
+
+
+def sample_rows(rows: np.ndarray, most: int = _SAMPLE_ROWS) -> np.ndarray:
+    """At most `most` of the rows, the same ones at each call."""
+    return rows if len(rows) <= most else np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def column_features(sample: np.ndarray, source: int, n_levels: int, bins: int | None) -> list[Feature]:
+    """The inputs that one column gives. With `bins=None`, those of a linear model: numbers stay unclipped."""
+    if n_levels:
+        # Two levels need both inputs, so that an unseen one can fall between them.
+        return [Feature(source, LEVEL, level) for level in range(min(n_levels, MAX_LEVELS))]
+    known = sample[~np.isnan(sample)].astype(np.float64)
+    features = [Feature(source, MISSING)] if len(known) < len(sample) else []
+    if bins is None:
+        return [
+            *features,
+            Feature(source, RAW, 0.0, 1 / spread if len(known) and (spread := known.std()) > 1e-12 else 0.0),
+        ]
+    features.append(Feature(source, SOFT))
+    if bins and len(known):
+        known.sort()
+        edges = np.unique(known[np.linspace(0, len(known) - 1, bins + 1).astype(int)].astype(np.float32))
+        if len(edges) < bins // 2:  # A few values fill most quantiles, so bin the others' range too.
+            distinct = np.unique(known)
+            edges = np.union1d(
+                edges, distinct[np.linspace(0, len(distinct) - 1, bins // 2).astype(int)].astype(np.float32)
+            )
+        if len(edges) > 2:
+            features += [
+                Feature(source, RAMP, low, 1 / max(gap, 1e-30))
+                for low, gap in zip(edges, np.diff(edges), strict=False)
+            ]
+    return features
+
+
+@dataclass(frozen=True)
+class Features:
+    """One list of features for each view, padded to one length. Every array is (views, features)."""
+
+    source: np.ndarray
+    shape: np.ndarray
+    origin: np.ndarray
+    slope: np.ndarray
+    centre: np.ndarray
+
+    @classmethod
+    def fit(
+        cls,
+        table: np.ndarray,
+        rows: np.ndarray,
+        n_levels: Sequence[int],
+        columns: Sequence[Sequence[int]],
+        bins: int | None,
+    ) -> Self:
+        """Features of `columns[view]` for each view, centred on `rows`. `n_levels` is 0 for a column of numbers."""
+        rows = sample_rows(rows, max(min(_SAMPLE_ROWS, 20_000_000 // table.shape[1]), 256))
+        sample = np.asfortranarray(table[rows])
+        own = {c: column_features(sample[:, c], c, n_levels[c], bins) for c in set().union(*columns)}
+        views = [[feature for column in chosen for feature in own[column]] for chosen in columns]
+        width = max(1, *map(len, views))
+        source, shape, origin, slope = np.array(
+            [view + [_PADDING] * (width - len(view)) for view in views]
+        ).transpose(2, 0, 1)
+        whole = [np.ascontiguousarray(array, np.int32) for array in (source, shape)]
+        features = cls(
+            *whole, *(np.ascontiguousarray(array, np.float32) for array in (origin, slope, 0 * slope))
+        )
+        sums = sum(
+            features(table, part).sum(1, dtype=np.float64)
+            for part in np.array_split(rows, 1 + len(rows) // 512)
+        )
+        known = (~np.isnan(sample)).sum(0)[features.source]
+        features.centre[:] = sums / np.maximum(np.where(features.shape == MISSING, len(rows), known), 1)
+        return features
+
+    @property
+    def n_views(self) -> int:
+        return len(self.source)
+
+    @property
+    def width(self) -> int:
+        return int(self.source.shape[1])
+
+    def view(
+        self, table: np.ndarray, rows: np.ndarray, view: int, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        out = np.empty((len(rows), self.width), np.float32) if out is None else out
+        expand(
+            table,
+            rows,
+            self.source[view],
+            self.shape[view],
+            self.origin[view],
+            self.slope[view],
+            self.centre[view],
+            out,
+        )
+        return out
+
+    def __call__(self, table: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """(views, rows, features) for these rows of the table."""
+        out = np.empty((self.n_views, len(rows), self.width), np.float32)
+        for view in range(self.n_views):
+            self.view(table, rows, view, out[view])
+        return out
+
+    def reader(self, table: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """From rows to their features, for a table that is read again and again. A small one is expanded once."""
+        if len(table) * self.source.size > _MOST_KEPT_CELLS:
+            return partial(self, table)
+        return partial(self(table, np.arange(len(table))).take, axis=1)

@@ -1,0 +1,155 @@
+"""The table network: K perceptrons with a learned scale on every input, stacked along a leading axis."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leanfit.hardware import spread
+from leanfit.kernels import perceptron
+from leanfit.regularizers.dropout import DropsOwnInput
+
+_WORTH_A_THREAD = 8_000_000  # Multiplications.
+_NO_TARGETS = np.empty((0, 0), np.float32)
+_NO_HEADS = np.empty((0, 3), np.int64)
+
+
+class MemberLinear(DropsOwnInput):
+    """(members, rows, inputs) to (members, rows, outputs). `weight` is (members, inputs, outputs)."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, is_first: bool) -> None:
+        super().__init__()
+        self.weight, self.bias, self.is_first = nn.Parameter(weight), nn.Parameter(bias), is_first
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and self.input_masks is not None:
+            x = x * self.input_masks.masks(x.shape[1:], x)
+        return torch.baddbmm(self.bias[:, None], x, self.weight)
+
+
+class TableNetwork(nn.Module):
+    """Takes features as (views, rows, features), and gives (members, rows, outputs).
+
+    A view is one fold's version of the features; most tables need only one. `views` says which each member
+    reads. The activation is z·clip(½ + sharpness·z, 0, 1): smooth near zero, and ReLU as sharpness grows.
+    """
+
+    views: Tensor
+    sharpness: Tensor
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(tensors["scale"])
+        self.register_buffer("views", tensors["views"])
+        self.register_buffer("sharpness", tensors["sharpness"])
+        depth = sum(name.endswith(".weight") for name in tensors)
+        self.stack = [
+            MemberLinear(tensors[f"layers.{i}.weight"], tensors[f"layers.{i}.bias"], i == 0)
+            for i in range(depth)
+        ]
+        self.layers = nn.ModuleList(self.stack)
+
+    @classmethod
+    def initial(
+        cls, seeds: Sequence[int], scale: np.ndarray, hidden: Sequence[int], output_bias: np.ndarray,
+        views: np.ndarray, sharpness: np.ndarray,
+    ) -> Self:  # fmt: skip
+        """Random weights, each member's from its own seed. `scale` is (members, features)."""
+        generators = [np.random.default_rng(seed) for seed in seeds]
+        arrays = {"scale": scale, "sharpness": sharpness}
+        for i, (n_in, n_out) in enumerate(pairwise([scale.shape[1], *hidden, output_bias.shape[1]])):
+            is_last = i == len(hidden)
+            bound = np.float32((0.1 if is_last else 1.7) / np.sqrt(n_in))
+            arrays[f"layers.{i}.weight"] = bound * (
+                2 * np.stack([g.random((n_in, n_out), np.float32) for g in generators]) - 1
+            )
+            arrays[f"layers.{i}.bias"] = output_bias if is_last else np.zeros((len(seeds), n_out))
+        return cls.from_arrays(arrays, views)
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], views: np.ndarray) -> Self:
+        tensors = {
+            name: torch.from_numpy(np.array(array, np.float32, order="C")) for name, array in arrays.items()
+        }
+        return cls({**tensors, "views": torch.from_numpy(np.array(views, np.int64))})
+
+    def members(self, chosen: np.ndarray) -> Self:
+        """A copy on the CPU with only the chosen members."""
+        return type(self)(
+            {
+                name: torch.from_numpy(tensor.cpu().numpy()[chosen])
+                for name, tensor in self.state_dict().items()
+            }
+        )
+
+    @property
+    def widths(self) -> list[int]:
+        return [self.scale.shape[1], *(layer.weight.shape[2] for layer in self.stack)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        units = self.stack[0]((x if len(x) == 1 else x[self.views]) * self.scale[:, None])
+        for layer in self.stack[1:]:
+            units = layer(units * (0.5 + self.sharpness[:, None, None].to(units.dtype) * units).clamp(0, 1))
+        return units
+
+    def outputs(self, x: np.ndarray, wanted: np.ndarray | None = None, bf16: bool = False) -> np.ndarray:
+        """`forward` without dropout or gradients. Rows where `wanted` (members, rows) is zero may be skipped."""
+        if not self.scale.is_cpu:
+            with torch.no_grad():
+                return self(torch.from_numpy(x).to(self.scale.device)).cpu().numpy()
+        out = np.zeros((len(self.scale), x.shape[1], self.widths[-1]), np.float32)
+        wanted = np.ones(out.shape[:2], np.float32) if wanted is None else wanted
+        self._run_kernel(x, wanted, _NO_TARGETS, _NO_HEADS, _NO_TARGETS, bf16, out)
+        return out
+
+    def fused_backward(
+        self, x: np.ndarray, row_weights: np.ndarray, targets: np.ndarray, heads: np.ndarray,
+        head_weights: np.ndarray, bf16: bool,
+    ) -> np.ndarray:  # fmt: skip
+        """Overwrite every `.grad` with that of each member's weighted sum of losses, and return the sums."""
+        losses = np.empty((len(row_weights), 1, 1), np.float32)
+        self._run_kernel(x, row_weights, targets, heads, head_weights, bf16, losses)
+        return losses[:, 0, 0]
+
+    def _run_kernel(
+        self, x: np.ndarray, row_weights: np.ndarray, targets: np.ndarray, heads: np.ndarray,
+        head_weights: np.ndarray, bf16: bool, out: np.ndarray,
+    ) -> None:  # fmt: skip
+        training, widths, views = len(targets) > 0, self.widths, self.views.numpy()
+        if x.shape[2] != widths[0] or not 0 <= views.min() <= views.max() < len(x):
+            raise ValueError(
+                f"Expected {views.max() + 1} view(s) of {widths[0]} features, got shape {x.shape}."
+            )
+
+        def gradient_address(parameter: Tensor) -> int:
+            if training and parameter.grad is None:
+                parameter.grad = torch.empty_like(parameter)
+            return parameter.grad.data_ptr() if training and parameter.grad is not None else 0
+
+        keys, rates = (
+            np.zeros((len(self.stack), len(views)), np.int64),
+            np.zeros((len(self.stack), len(views))),
+        )
+        layers = np.empty((len(self.stack), 6), np.int64)
+        for i, layer in enumerate(self.stack):
+            weight, bias = layer.weight, layer.bias
+            layers[i] = (
+                weight.data_ptr(),
+                bias.data_ptr(),
+                gradient_address(weight),
+                gradient_address(bias),
+                *widths[i : i + 2],
+            )
+            if training and layer.input_masks is not None:
+                keys[i], rates[i] = layer.input_masks.keys(), layer.input_masks.rates()
+        work = len(views) * x.shape[1] * sum(a * b for a, b in pairwise(widths)) * (3 if training else 1)
+        spread(
+            perceptron.run_members, np.ascontiguousarray(x, np.float32), views, np.ascontiguousarray(row_weights, np.float32),
+            layers, self.scale.data_ptr(), gradient_address(self.scale), self.sharpness.numpy(), keys, rates,
+            np.ascontiguousarray(targets, np.float32), heads, np.ascontiguousarray(head_weights, np.float32), bf16, out,
+            tasks=min(len(views), 1 + work // _WORTH_A_THREAD),
+            scratch_floats=perceptron.perceptron_scratch_floats(x.shape[1], widths),
+        )  # fmt: skip

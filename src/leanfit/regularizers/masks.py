@@ -1,0 +1,69 @@
+"""Random masks for the dropout family, drawn from a site's own stream."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leanfit.errors import TrainingError
+from leanfit.kernels.masks import fill_masks
+from leanfit.regularizers.site import Site
+
+
+def hashed_masks(
+    keys: np.ndarray, rates: np.ndarray, size: int, inverted: bool, device: torch.device
+) -> Tensor:
+    """`kernels.masks.fill_masks` in plain PyTorch, for any device."""
+    low_bits = 0xFFFFFFFF
+    own_keys, own_rates = (torch.as_tensor(values, device=device)[:, None] for values in (keys, rates))
+    bits = (torch.arange(size, device=device) * 0x9E3779B1 + own_keys) & low_bits
+    bits = ((bits ^ bits >> 16) * 0x85EBCA6B) & low_bits
+    bits = ((bits ^ bits >> 13) * 0xC2B2AE35) & low_bits
+    kept = (bits >= (own_rates * 2**32).long()).float()
+    return kept * (1 / (1 - own_rates)).float() if inverted else kept
+
+
+class MaskSource:
+    """The masks of one layer or weight."""
+
+    def __init__(self, site: Site, name: str, rate: Any, inverted: bool = True) -> None:
+        self.site, self.name, self.rate, self.inverted = site, name, rate, inverted
+        self._draw, self._step, self._passes = 0, -1, 0
+
+    def rates(self) -> np.ndarray:
+        return self.site.per_member(self.rate)
+
+    def keys(self) -> np.ndarray:
+        """Each member's key for the next mask. Gradient checkpointing gets the forward pass's again."""
+        if torch._C._current_graph_task_id() == -1:
+            self._passes = self._passes + 1 if self._step == self.site.run.step else 1
+            self._draw, self._step = self.site.next_draw(), self.site.run.step
+        elif self._passes > 1:
+            raise TrainingError(
+                f"{self.site.name} cannot repeat its mask for {self.name!r}: under gradient checkpointing, "
+                "a layer may run only once before each backward pass."
+            )
+        else:
+            self._passes = 0
+        return self.site.keys(self._draw)
+
+    def masks(self, shape: Sequence[int], like: Tensor, rates: np.ndarray | None = None) -> Tensor:
+        """A mask for each member: (members, *shape), on the device and in the precision of `like`."""
+        keys, rates = self.keys(), self.rates() if rates is None else rates
+        size = int(np.prod(shape))
+        if like.is_cpu:
+            filled = np.empty((len(keys), size), np.float32)
+            fill_masks(filled, keys, rates, self.inverted)
+            masks = torch.from_numpy(filled)
+        else:
+            masks = hashed_masks(keys, rates, size, self.inverted, like.device)
+        masks = masks.view(len(keys), *shape).to(like.dtype)
+        self.site.masks[self.name] = masks if self.site.run.stacked else masks[0]
+        return masks
+
+    def mask(self, shape: Sequence[int], like: Tensor, rates: np.ndarray | None = None) -> Tensor:
+        """The mask of the model that is running: the single one, or the current member under `torch.vmap`."""
+        masks, member = self.masks(shape, like, rates), self.site.run.member
+        return self.site.masks[self.name] if member is None else masks.index_select(0, member).squeeze(0)
