@@ -13,7 +13,7 @@ from leanfit.kernels.compile import helper, kernel
 from leanfit.kernels.memory import claim, floats_at
 from leanfit.kernels.muon import muon_step
 
-SHRINK, ADAM, MUON, THRESHOLD, ADAPTIVE_THRESHOLD, AVERAGE = range(6)
+SHRINK, ADAM, MUON, THRESHOLD, ADAPTIVE_THRESHOLD, AVERAGE, MASK = range(7)
 
 # An instruction is a row of each of three tables: the operation, the weight's address and those of the tensors
 # that it needs; the numbers that it needs; and its amount for each member.
@@ -61,6 +61,13 @@ def _adaptive_threshold(
     limit, factor, eps = float32(amount), float32(unbias), float32(epsilon)
     for i in range(size):
         w[i] = _soft(w[i], limit / (math.sqrt(v[i] * factor) + eps) if v[i] > 0 else limit)
+
+
+@helper
+def _mask(weight: int, mask: int, size: int) -> None:
+    w, kept = floats_at(weight), floats_at(mask)
+    for i in range(size):
+        w[i] *= kept[i]
 
 
 @helper
@@ -128,5 +135,7 @@ def run_update(
                 _threshold(weight, size, amount)
             elif operation == ADAPTIVE_THRESHOLD:
                 _adaptive_threshold(weight, at[0] + offset, size, amount, n[0], n[1])
+            elif operation == MASK:
+                _mask(weight, at[0] + offset, size)
             else:
                 _average(weight, at[0] + offset, size, amount)

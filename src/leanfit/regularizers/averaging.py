@@ -54,10 +54,13 @@ class WeightAverage(Regularizer):
     Args:
         decay: The average spans about 1 / (1 − decay) steps. 1 gives the plain mean of all steps.
         begin: The fraction of training that passes before averaging starts.
+        keep_zeros: Make the average zero wherever the weight is zero now. Without it, the average blurs the
+            zeros of `L1` and `GroupLasso`.
     """
 
     decay: Strength = strength_field(0.99, at_most=1.0)
     begin: float = 0.0
+    keep_zeros: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -105,4 +108,5 @@ class WeightAverage(Regularizer):
     def finish(self, site: Site, members: np.ndarray) -> None:
         if site.run.step:
             for name, weight in site.parameters.items():
-                copy_members(site.with_members(weight.detach()), site.state[name], members)
+                live, average = site.with_members(weight.detach()), site.state[name]
+                copy_members(live, average * (live != 0) if self.keep_zeros else average, members)

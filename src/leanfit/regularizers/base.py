@@ -31,7 +31,7 @@ class Regularizer:
 
     on: Selector = field(default=None, kw_only=True)
 
-    #: Parts with a higher rank write the final weights later.
+    #: Parts with a higher rank write the final and the validated weights later.
     finish_rank: ClassVar[int] = 0
 
     def __post_init__(self) -> None:
@@ -97,6 +97,10 @@ class Regularizer:
     def evaluating(self, site: Site) -> AbstractContextManager[None]:
         """Put the model into the state that is validated, for the length of a `with` block."""
         return nullcontext()
+
+    def settled(self, site: Site) -> np.ndarray | bool:
+        """Whether each member's present weights could be final. Until they could, no validation counts as best."""
+        return True
 
     def after_validation(self, site: Site, values: np.ndarray) -> np.ndarray | None:
         """See each member's validation value, still inside `evaluating`; say which members should stop."""

@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from leanfit.errors import SettingError
 from leanfit.regularizers.base import Regularizer
+from leanfit.regularizers.layers import CONVOLUTIONS, attention_projections, owners
 from leanfit.regularizers.masks import MaskSource
 from leanfit.regularizers.selection import by_layer, select_layers
 from leanfit.regularizers.site import Site
@@ -22,6 +23,7 @@ from leanfit.regularizers.strengths import Strength, strength_field
 class DropsOwnInput(nn.Module):
     """A layer that asks `input_masks` for its masks, so that a fused kernel can apply them."""
 
+    outputs_last = True  # Its weight is (members, inputs, outputs).
     is_first: bool
     input_masks: MaskSource | None = None
 
@@ -29,10 +31,9 @@ class DropsOwnInput(nn.Module):
         return {**self.__dict__, "input_masks": None}
 
 
-_CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _CHANNEL_DROPOUTS = {nn.Dropout1d: 1, nn.Dropout2d: 2, nn.Dropout3d: 3}
 _DROPOUTS = (nn.Dropout, *_CHANNEL_DROPOUTS)
-_FOLDABLE = (nn.Linear, *_CONVOLUTIONS)
+_FOLDABLE = (nn.Linear, *CONVOLUTIONS)
 _LAYERS = (*_FOLDABLE, nn.RNNBase, nn.MultiheadAttention, DropsOwnInput)
 _WHAT = "linear, convolutional, recurrent, attention or dropout layer"
 
@@ -67,10 +68,7 @@ class Dropout(Regularizer):
 
         everything, chosen = select(None), select(self.on)
         rates = by_layer(self.hidden, chosen, select)
-        # Attention reads its output projection's weight without calling it.
-        never_called = [
-            layer.out_proj for layer in everything.values() if isinstance(layer, nn.MultiheadAttention)
-        ]
+        never_called = attention_projections(site.run.model)
         hooks = _Hooks(site, self)
         site.state["fold"] = torch.ones(site.run.size, len(everything), dtype=torch.float64)
         for position, (name, layer) in enumerate(everything.items()):
@@ -87,7 +85,7 @@ class Dropout(Regularizer):
             elif isinstance(layer, _DROPOUTS):
                 hooks.take_over(layer, source)
             else:
-                if source is not None and not self.inverted and not isinstance(layer, _FOLDABLE):
+                if source is not None and not self.inverted and not _can_fold(site.run.model, layer):
                     raise SettingError(
                         f"Dropout(inverted=False) cannot fold its factor into {name!r}. Use on=."
                     )
@@ -96,6 +94,11 @@ class Dropout(Regularizer):
             site.before_forward(site.run.model, hooks.before_model)
         if not self.inverted:  # Last of all, after the best or averaged weights are in place.
             site.run.on_detach(partial(_fold, site, list(everything.values())))
+
+
+def _can_fold(model: nn.Module, layer: Any) -> bool:
+    """A factor folded into a tied weight would change the other layer too."""
+    return isinstance(layer, _FOLDABLE) and len(list(owners(model, layer.weight))) == 1
 
 
 def _fold(site: Site, layers: list[Any]) -> None:
@@ -147,7 +150,7 @@ class _Hooks:
             return None
         if not self._part.inverted:
             self._site.state["fold"][0, position] = 1 - rates[0]
-        by_channel = self._part.channels and isinstance(layer, _CONVOLUTIONS) and layer is not self._first
+        by_channel = self._part.channels and isinstance(layer, CONVOLUTIONS) and layer is not self._first
         spatial = len(layer.kernel_size) if by_channel else 0
         dropped: dict[int, Any] = {}
         for x in inputs:

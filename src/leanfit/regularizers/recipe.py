@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from leanfit.errors import SettingError
 from leanfit.regularizers.base import Regularizer
@@ -71,7 +71,7 @@ class Recipe(Regularizer):
 
         Args:
             model: Any module, also one wrapped by `torch.compile` or `DistributedDataParallel`.
-            optimizer: Any `torch.optim` optimiser over the model's parameters.
+            optimizer: Any `torch.optim` optimiser over the model's parameters. None if nothing is trained.
             steps: How many optimiser steps training will take. Only schedules need it.
             seed: Fixes masks and augmentation. By default they follow `torch.manual_seed`.
             member_seeds: For a model whose parameters have a leading member axis, one seed per member.
@@ -91,6 +91,10 @@ def _as_regularizer(part: Any) -> Regularizer:
     )
 
 
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (not isinstance(a, Tensor | dict) and not isinstance(b, Tensor | dict) and a == b)
+
+
 def stack_recipes(recipes: Sequence[Recipe]) -> Recipe | None:
     """One recipe with a strength per member, or None where the recipes differ in more than that."""
     if len({tuple(map(type, recipe.parts)) for recipe in recipes}) > 1:
@@ -101,7 +105,7 @@ def stack_recipes(recipes: Sequence[Recipe]) -> Recipe | None:
         for spec in fields(versions[0]):
             values = [getattr(version, spec.name) for version in versions]
             numbers = all(isinstance(value, Real) for value in values)
-            if all(value is values[0] for value in values) or (numbers and len(set(values)) == 1):
+            if all(_same(value, values[0]) for value in values):
                 continue
             if not (numbers and spec.name in rules and rules[spec.name].per_member):
                 return None

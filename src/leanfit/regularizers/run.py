@@ -15,12 +15,10 @@ from torch import Tensor, nn
 from leanfit.errors import SettingError, TrainingError
 from leanfit.regularizers.selection import unwrap
 from leanfit.regularizers.site import Site, scramble
-from leanfit.regularizers.update import Stage, Update
+from leanfit.regularizers.stepping import Stepper, unwrap_optimizer
 
 if TYPE_CHECKING:
     from leanfit.regularizers.base import Regularizer
-
-_FLUSH_EVERY, _NEARLY_DENORMAL = 100, 1e-30
 
 
 @contextmanager
@@ -56,7 +54,8 @@ class Run:
     ) -> None:
         if steps is not None and steps < 1:
             raise SettingError(f"steps must be 1 or more, got {steps}.")
-        self.model, self.optimizer, self.steps, self.step = unwrap(model), optimizer, steps, 0
+        self.model, self.optimizer = unwrap(model), unwrap_optimizer(optimizer)
+        self.steps, self.step = steps, 0
         self.stacked = member_seeds is not None
         self.size = 1 if member_seeds is None else len(member_seeds)
         self.alive = np.arange(self.size)
@@ -74,10 +73,10 @@ class Run:
         seed = zlib.crc32(torch.get_rng_state().numpy().tobytes()) if seed is None else seed
         self._seed_all(seed, [seed] if member_seeds is None else member_seeds)
         self.sites = [Site(name, part, self, position) for position, (name, part) in enumerate(parts.items())]
-        self._uncalled = {call: site.name for site in self.sites for call in site.part.needs()}
-        self.needs = frozenset(self._uncalled)
+        self._by_rank = sorted(self.sites, key=lambda site: site.part.finish_rank)
+        self._stepper = Stepper(self)
+        self.needs = frozenset(self._stepper.uncalled)
         self._cleanups: ExitStack | None = None
-        self._skipped = False
 
     def _seed_all(self, seed: int, member_seeds: Sequence[int]) -> None:
         self._seeds = [int(seed), *map(int, member_seeds)]
@@ -92,13 +91,10 @@ class Run:
         try:
             for site in self.sites:
                 site.part.start(site)
-            self._plan_updates()
+            self._stepper.connect()
         except BaseException:
             self._cleanups.close()
             raise
-        if not self._steps_by_edits:
-            self.on_detach(self.optimizer.register_step_pre_hook(self._before_torch_step).remove)
-            self.on_detach(self.optimizer.register_step_post_hook(self._after_torch_step).remove)
         self._forget_compiled_code()
         return self
 
@@ -133,7 +129,7 @@ class Run:
 
     def augment(self, batch: Any) -> Any:
         """The batch after every augmentation, in the form it came in. In eval mode it is unchanged."""
-        self._uncalled.pop("augment", None)
+        self._stepper.uncalled.pop("augment", None)
         if self.model.training:
             for site in self._attached_sites():
                 batch = site.part.augment(site, batch)
@@ -141,7 +137,7 @@ class Run:
 
     def penalty(self) -> Tensor:
         """The sum of the penalties that belong in the loss."""
-        self._uncalled.pop("penalty", None)
+        self._stepper.uncalled.pop("penalty", None)
         terms = [
             term.sum() for site in self._attached_sites() if (term := site.part.penalty(site)) is not None
         ]
@@ -160,9 +156,13 @@ class Run:
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Within this block the model is the one that is validated: averaged, in eval mode, without gradients."""
+        self._attached_sites()
         with evaluation_mode(self.model), ExitStack() as stack:
-            for site in self._attached_sites():
+            # Autocast would go on using its copies of the weights that were there before.
+            stack.callback(torch.clear_autocast_cache)
+            for site in self._by_rank:
                 stack.enter_context(site.part.evaluating(site))
+            torch.clear_autocast_cache()
             yield
 
     def validate(self, measure: Callable[[], Any]) -> Any:
@@ -191,93 +191,24 @@ class Run:
                 self.stopped |= stop
         return numbers if self.stacked else float(numbers[0])
 
-    @property
-    def _steps_by_edits(self) -> bool:
-        return hasattr(self.optimizer, "edits")
-
-    def _plan_updates(self) -> None:
-        edits = [edit for site in self.sites for edit in site.part.edits(site)]
-        early = [] if self._steps_by_edits else [edit for edit in edits if edit.stage < Stage.STEP]
-        late = (
-            [*edits, *self.optimizer.edits()]
-            if self._steps_by_edits
-            else [e for e in edits if e.stage > Stage.STEP]
-        )
-        self._early, self._late = (Update(chosen, len(self.alive), self.fused) for chosen in (early, late))
+    def settled(self) -> np.ndarray:
+        """For each member still training, whether every part would let its present weights be the final ones."""
+        settled = np.ones(len(self.alive), bool)
+        for site in self.sites:
+            settled &= site.part.settled(site)
+        return settled
 
     def take_step(self) -> None:
-        """Step the optimiser. leanfit's own optimiser is a set of edits, which join the parts' in one pass."""
-        if self._steps_by_edits:
-            self.optimizer.advance()
-            self._before_step()
-            self._after_step()
-        else:
-            self.optimizer.step()
-
-    def _before_torch_step(self, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        closure = args[1] if len(args) > 1 else kwargs.get("closure")
-        if closure is None:
-            return self._before_step()
-        calls = 0
-
-        def closure_then_edits() -> Any:  # The gradient must be taken before any weight is edited.
-            nonlocal calls
-            loss = closure()
-            calls += 1
-            if calls == 1:
-                self._before_step()
-            return loss
-
-        return args[:1], {**kwargs, "closure": closure_then_edits}
-
-    def _before_step(self) -> None:
-        for call, name in self._uncalled.items():
-            advice = (
-                "Add `run.penalty()` to the loss"
-                if call == "penalty"
-                else "Pass each batch through `run.augment`"
-            )
-            raise TrainingError(f"{name} would do nothing: the loop never called run.{call}. {advice}.")
-        # A gradient scaler leaves it to a fused optimiser to skip a step, and the hooks fire all the same.
-        self._skipped = bool(getattr(self.optimizer, "found_inf", None))
-        if not self._skipped:
-            self._early()
-
-    def _after_torch_step(self, *_: Any) -> None:
-        if not self._skipped:
-            self._after_step()
-
-    def _after_step(self) -> None:
-        self._late()
-        self.step += 1
-        for site in self.sites:
-            site.part.after_step(site)
-        if self.step % _FLUSH_EVERY == 0:
-            self._flush_tiny_values()
-
-    def _flush_tiny_values(self) -> None:
-        """Decay ends in denormals, which slow a CPU severalfold."""
-        moments = [value for state in self.optimizer.state.values() for value in state.values()]
-        averages = [value for site in self.sites for value in site.state.values()]
-        for tensor in (*self.model.parameters(), *moments, *averages):
-            if (
-                type(tensor) in (Tensor, nn.Parameter)
-                and tensor.is_cpu
-                and tensor.dtype is torch.float32
-                and not tensor.is_sparse
-            ):
-                values = (
-                    tensor.detach().numpy()
-                )  # NumPy, because PyTorch's threads would then spin beside ours.
-                values *= ~(np.abs(values) < _NEARLY_DENORMAL)
+        """Step the optimiser, leanfit's own or any other."""
+        self._stepper.take_step()
 
     def finish(self, members: np.ndarray) -> None:
         """Give the members that the boolean mask picks their final weights."""
         self.kept_steps[self.alive[members]] = self.step
         with torch.no_grad():
-            for site in sorted(self.sites, key=lambda site: site.part.finish_rank):
+            for site in self._by_rank:
                 site.part.finish(site, members)
-        self._flush_tiny_values()
+        self._stepper.flush_tiny_values()
 
     def keep(self, members: np.ndarray) -> None:
         """Go on with only these members, after the model and the optimiser have been cut down to them."""
@@ -290,7 +221,7 @@ class Run:
             site.state.update(
                 {name: tensor[torch.from_numpy(members)] for name, tensor in site.state.items()}
             )
-        self._plan_updates()
+        self._stepper.plan()
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the run's state, to save beside the model's and the optimiser's, inside the `with` block."""

@@ -59,17 +59,35 @@ def select_layers(model: nn.Module, on: Selector, kinds: tuple[type, ...], what:
     return _each(model, on, what, find)
 
 
+def select_blocks(model: nn.Module, on: Selector) -> dict[str, nn.Module]:
+    """The outermost modules that match, in the model's order. A list of modules stands for its entries."""
+
+    def find(selector: Any) -> dict[str, nn.Module]:
+        found: dict[str, nn.Module] = {}
+        for name, module, inside in _modules_under(model, selector):
+            nested = any(not outer or name.startswith(f"{outer}.") for outer in found)
+            if inside and not nested and not isinstance(module, nn.ModuleList | nn.ModuleDict):
+                found[name] = module
+        return found
+
+    chosen = _each(model, on, "module", find)
+    return {name: module for name, module in model.named_modules() if name in chosen}
+
+
 def select_parameters(
-    model: nn.Module, on: Selector, *, stacked: bool, weights_only: bool
+    model: nn.Module, on: Selector, *, stacked: bool, weights_only: bool, frozen: bool = False
 ) -> dict[str, nn.Parameter]:
-    """Trainable parameters. With `weights_only`, biases and gains count only for a selector that matches no weight."""
+    """Trainable parameters, and with `frozen` the others too.
+
+    With `weights_only`, biases and gains count only for a selector that matches no weight.
+    """
 
     def find(selector: Any) -> dict[str, nn.Parameter]:
         matched, weights = {}, {}
         for path, module, inside in _modules_under(model, selector):
             for leaf, parameter in module.named_parameters(recurse=False):
                 name = f"{path}.{leaf}" if path else leaf
-                if parameter.requires_grad and (inside or _matches(selector, name, parameter)):
+                if (frozen or parameter.requires_grad) and (inside or _matches(selector, name, parameter)):
                     matched[name] = parameter
                     if parameter.ndim - stacked > 1 and not isinstance(module, _NORMS) and "bias" not in leaf:
                         weights[name] = parameter

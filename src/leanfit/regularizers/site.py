@@ -83,14 +83,17 @@ class Site:
         elif callable(strength) and self.run.steps is None:
             raise SettingError(f"{where} follows a schedule, so attach needs steps=.")
 
-    def choose_weights(self, strength: Any, *, stepped: bool = False) -> None:
+    def choose_weights(self, strength: Any, *, stepped: bool = False, frozen: bool = False) -> None:
         """Fill `parameters` and `strengths` from `on=`. With `stepped`, only what the optimiser holds counts."""
 
         def select(on: Selector) -> dict[str, nn.Parameter]:
-            return select_parameters(self.run.model, on, stacked=self.run.stacked, weights_only=True)
+            return select_parameters(
+                self.run.model, on, stacked=self.run.stacked, weights_only=True, frozen=frozen
+            )
 
         selected = select(self.part.on)
-        held = {id(parameter) for group in self.run.optimizer.param_groups for parameter in group["params"]}
+        groups = self.run.optimizer.param_groups if self.run.optimizer is not None else []
+        held = {id(parameter) for group in groups for parameter in group["params"]}
         for name, own in by_layer(strength, selected, select).items():
             weight = selected[name]
             if stepped and id(weight) not in held:
@@ -142,8 +145,9 @@ class Site:
         self.run.hooked = True
 
     def after_forward(self, module: nn.Module, function: Callable[..., Any]) -> None:
-        """Call `function(module, args, output)` after each forward pass, even a failed one."""
-        self.run.on_detach(module.register_forward_hook(Hook(function), always_call=True).remove)
+        """Call `function(module, args, kwargs, output)` after each forward pass, even a failed one."""
+        handle = module.register_forward_hook(Hook(function), with_kwargs=True, always_call=True)
+        self.run.on_detach(handle.remove)
         self.run.hooked = True
 
 

@@ -64,7 +64,8 @@ class EarlyStopping(Regularizer):
     def after_validation(self, site: Site, values: np.ndarray) -> np.ndarray:
         names = ("best", "last gain", "checks", "checks without gain", "best step")
         best, last_gain, checks, waited, best_step = (site.state[name].numpy() for name in names)
-        losses = np.where(np.isfinite(values), values if self.mode == "min" else -values, np.inf)
+        settled = site.run.settled()
+        losses = np.where(np.isfinite(values) & settled, values if self.mode == "min" else -values, np.inf)
         improved, gained = losses < best, losses < last_gain - site.value(self.min_gain)
         best[improved], best_step[improved], last_gain[gained] = (
             losses[improved],
@@ -72,7 +73,7 @@ class EarlyStopping(Regularizer):
             losses[gained],
         )
         checks += 1
-        waited[:] = np.where(gained, 0, waited + 1)
+        waited[:] = np.where(gained | ~settled, 0, waited + 1)
         for name, tensor in self._tensors(site).items():
             copy_members(site.state[f"weights/{name}"], site.with_members(tensor.detach()), improved)
         return (waited >= np.maximum(site.value(self.patience), 1)) & (checks >= site.value(self.warmup))

@@ -64,6 +64,7 @@ class Rule:
     per_member: bool
     per_layer: bool
     per_coefficient: bool
+    positive: bool
 
     def checked(self, name: str, value: Any) -> Strength:
         """`value` in its immutable form, or an error that names the field."""
@@ -86,13 +87,15 @@ class Rule:
                 not isinstance(number, Real)
                 or not 0 <= float(number) <= self.high
                 or (number == self.high and not self.high_allowed)
+                or (number == 0 and self.positive)
             ):
                 limit = (
                     ""
                     if self.high == math.inf
                     else f" and {'at most' if self.high_allowed else 'below'} {self.high:g}"
                 )
-                raise SettingError(f"{name} must be a number, 0 or more{limit}; got {number!r}.")
+                least = "above 0" if self.positive else "0 or more"
+                raise SettingError(f"{name} must be a number, {least}{limit}; got {number!r}.")
         return value
 
 
@@ -105,8 +108,9 @@ def strength_field(
     per_member: bool = True,
     per_layer: bool = False,
     per_coefficient: bool = False,
+    positive: bool = False,
 ) -> Any:
     """Declare a field of a part as a strength: it is checked, and can be scheduled, searched and stacked."""
     high = below if at_most is None else at_most
-    rule = Rule(off, high, at_most is not None, per_member, per_layer, per_coefficient)
+    rule = Rule(off, high, at_most is not None, per_member, per_layer, per_coefficient, positive)
     return field(default=default, metadata={"rule": rule})

@@ -23,7 +23,8 @@ class Stage(IntEnum):
     STEP = 1
     THRESHOLD = 2
     PROJECT = 3
-    AVERAGE = 4
+    MASK = 4
+    AVERAGE = 5
 
 
 class Instruction(NamedTuple):
