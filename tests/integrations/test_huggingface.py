@@ -23,8 +23,8 @@ def quiet_bert():
 def trainer(folder, recipe=RECIPE, eval_dataset=ROWS, **options):
     arguments = TrainingArguments(
         folder, use_cpu=True, max_steps=10, per_device_train_batch_size=2, gradient_accumulation_steps=2,
-        optim="sgd", learning_rate=0.1, lr_scheduler_type="constant", max_grad_norm=0.0, eval_strategy="steps",
-        eval_steps=1, save_steps=3, report_to="none", disable_tqdm=True,
+        optim="sgd", learning_rate=0.1, lr_scheduler_type="constant", max_grad_norm=0.0,
+        eval_strategy="steps", eval_steps=1, save_steps=3, report_to="none", disable_tqdm=True,
     )  # fmt: skip
     return RecipeTrainer(
         quiet_bert(), arguments, train_dataset=ROWS, eval_dataset=eval_dataset, recipe=recipe, **options

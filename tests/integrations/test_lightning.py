@@ -35,8 +35,8 @@ class Module(LightningModule):
 def fit(folder, callback, resume=None):
     module, saver = Module(), ModelCheckpoint(folder, "{epoch}", save_top_k=-1)
     trainer = Trainer(
-        accelerator="cpu", max_epochs=10, callbacks=[callback, saver], logger=False, enable_progress_bar=False,
-        enable_model_summary=False,
+        accelerator="cpu", max_epochs=10, callbacks=[callback, saver], logger=False,
+        enable_progress_bar=False, enable_model_summary=False,
     )  # fmt: skip
     loaders = (torch.utils.data.DataLoader(batches, batch_size=None) for batches in ([BATCH] * 2, [HELD_OUT]))
     trainer.fit(module, *loaders, ckpt_path=resume)

@@ -209,7 +209,7 @@ def test_validation_under_autocast_sees_the_averaged_weights():
 
 def test_a_model_compiled_and_called_before_the_run_trains_the_same():
     model, (x, y) = mlp(), data()
-    compiled = torch.compile(model, backend="eager")
+    compiled = torch.compile(model, backend="aot_eager")
     compiled(x)
     with attach(compiled, *EDITS, *MASKS, lf.L2(0.1, on="0")) as run:
         train(run, (x, y), 3, model=compiled)

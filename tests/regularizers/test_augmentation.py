@@ -22,8 +22,8 @@ def seeded():
 @pytest.mark.parametrize("part", PARTS, ids=repr)
 @pytest.mark.parametrize(
     "form",
-    [lambda x, y: (x, y, "id"), lambda x, y: [x, y], Pair, lambda x, y: {"pixel_values": x, "labels": y, "id": 1},
-     lambda x, y: UserDict(x=x, y=y)],
+    [lambda x, y: (x, y, "id"), lambda x, y: [x, y], Pair, lambda x, y: UserDict(x=x, y=y),
+     lambda x, y: {"pixel_values": x, "labels": y, "id": 1}],
 )  # fmt: skip
 def test_a_batch_keeps_its_form_and_changes_afresh_in_training_only(part, form):
     def inputs(batch):

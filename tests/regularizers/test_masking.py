@@ -156,3 +156,16 @@ def test_top_k_stays_with_the_model_and_is_replaced_by_the_next():
             pass
         expected = last(hidden * (hidden >= hidden.sort(descending=True).values[:, count - 1, None]))
         torch.testing.assert_close(pickle.loads(pickle.dumps(model)).eval()(x), expected)
+
+
+def test_top_k_follows_a_schedule_and_picks_channels():
+    model, seen = nn.Sequential(nn.Conv1d(2, 8, 1), nn.Conv1d(8, 1, 1)), []
+    model[1].register_forward_hook(
+        lambda _, args, output: seen.append(args[0].count_nonzero(1).unique().item())
+    )
+    with attach(model, TopK(lf.Ramp(1.0, 0.25)), steps=3) as run:
+        for _ in range(3):
+            model(torch.randn(4, 2, 5))
+            run.optimizer.step()
+    model(torch.randn(4, 2, 5))
+    assert seen == [8, 6, 4, 2]

@@ -3,7 +3,7 @@ import pytest
 import torch
 from regularizers.toys import attach, data, flat, mlp, train
 from scipy.optimize import minimize
-from sklearn.linear_model import Lasso
+from sklearn.linear_model import Lasso, MultiTaskLasso
 from torch import nn, optim
 from torch.nn import functional as F
 
@@ -45,17 +45,15 @@ def test_ridge_closed_form(part):
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_l1_has_lassos_zeros(name):
     x, y = regression()
-    lasso, weight = Lasso(0.1, tol=1e-8).fit(x.numpy(), y.numpy()).coef_, fitted(lf.L1(0.1), name, (x, y))[0]
+    lasso, weight = Lasso(0.1, tol=1e-6).fit(x.numpy(), y.numpy()).coef_, fitted(lf.L1(0.1), name, (x, y))[0]
     assert (lasso == 0).sum() == 45 and np.array_equal(weight == 0, lasso == 0)
     np.testing.assert_allclose(weight, lasso, atol=5e-3)
 
 
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_group_lasso_equals_multi_task_lasso(name):
-    from sklearn.linear_model import MultiTaskLasso
-
     x, y = regression(3)
-    expected = MultiTaskLasso(0.2, tol=1e-8).fit(x.numpy(), y.numpy()).coef_
+    expected = MultiTaskLasso(0.2, tol=1e-6).fit(x.numpy(), y.numpy()).coef_
     weight = fitted(lf.GroupLasso(0.2, by="inputs"), name, (x, y))
     assert (expected == 0).sum() == 135 and np.array_equal(weight == 0, expected == 0)
     np.testing.assert_allclose(weight, expected, atol=5e-3)
@@ -169,3 +167,32 @@ def test_decay_does_not_end_in_denormals():
         assert model[0].weight.any()
         run.optimizer.step()
         assert not model[0].weight.any()
+
+
+def test_the_books_stiff_polynomial_under_lbfgs():
+    torch.manual_seed(0)
+    points, strengths = torch.linspace(-1, 1, 7).double(), torch.tensor([0, 0, 2000, 2000]).double()
+    x, y = points[:, None] ** torch.arange(1, 5), (points.square() + 0.1 * torch.randn(7))[:, None]
+    model = nn.Linear(4, 1, bias=False).double()
+    optimizer = optim.LBFGS(model.parameters(), max_iter=100, line_search_fn="strong_wolfe")
+
+    def closure():
+        optimizer.zero_grad()
+        loss = half_squared_error(model(x), y) + run.penalty()
+        loss.backward()
+        return loss
+
+    with attach(model, lf.L2(strengths), optimizer=optimizer) as run:
+        optimizer.step(closure)
+    expected = torch.linalg.solve(x.T @ x / 7 + strengths.diag(), x.T @ y / 7).T
+    torch.testing.assert_close(model.weight, expected, atol=1e-3, rtol=0)
+    assert model.weight[0, 2:].abs().max() < 1e-4
+
+
+def test_a_schedule_follows_the_fraction_of_steps_taken():
+    model = mlp(2, 2)
+    expected = model[0].weight.detach() * (1 - 0.0) * (1 - 0.1) * (1 - 0.2) * (1 - 0.2)
+    with attach(model, lf.WeightDecay(lf.Ramp(0.0, 2.0, until=0.5)), steps=4) as run:
+        for _ in range(4):
+            run.optimizer.step()
+    torch.testing.assert_close(model[0].weight, expected)

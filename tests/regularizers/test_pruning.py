@@ -139,3 +139,26 @@ def test_each_member_of_a_table_network_has_its_own_mask_fused_or_not(pattern):
         assert all(whole_blocks(w.T) for weight in weights for w in weight) == (pattern == "block")
         results.append(flat(network))
     torch.testing.assert_close(*results)
+
+
+def test_blocks_run_along_the_outputs_of_hugging_faces_transposed_layers():
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    config = GPT2Config(vocab_size=20, n_positions=8, n_embd=8, n_layer=1, n_head=2)
+    masks = prune(GPT2LMHeadModel(config), 0.5, "block")
+    assert len(masks) == 4 and all(whole_blocks(mask.T) for mask in masks.values())
+
+
+def test_a_schedule_replaces_the_ramp():
+    model = mlp(6, 100, 4)
+    with attach(model, Prune(lf.Ramp(0.0, 0.8, until=0.8)), steps=10) as run:
+        train(run, data(), 4)
+        assert sum(zeros(model)) == 400 and not run.settled()[0]
+        train(run, data(), 4)
+        assert sum(zeros(model)) == 800 and run.settled()[0]
+
+
+def test_a_member_that_diverged_is_pruned_without_error():
+    model = mlp()
+    model[0].weight.data[:2], model[2].weight.data[:2] = torch.nan, 1e30
+    assert sum(int(mask.sum()) for mask in prune(model, 0.5, "weight").values()) == 200

@@ -6,6 +6,7 @@ import pickle
 import pytest
 import torch
 from regularizers.toys import attach, data, mlp
+from safetensors.torch import load_model, save_model
 from torch import nn
 from torch.nn import functional as F
 
@@ -97,3 +98,12 @@ def test_learned_weights_are_the_inverse_losses_and_bounded():
 def test_bad_tasks_are_refused(arguments):
     with pytest.raises(lf.SettingError):
         lf.MultiTaskLoss(*arguments)
+
+
+def test_a_transposed_tie_goes_through_safetensors(tmp_path):
+    saved, fresh, x = mlp(3, 5, 3), mlp(3, 5, 3, seed=1), torch.randn(4, 3)
+    for model in (saved, fresh):
+        lf.tie(model[0], model[2], transposed=True)
+    save_model(saved, tmp_path / "model.safetensors")
+    load_model(fresh, tmp_path / "model.safetensors")
+    assert torch.equal(fresh(x), saved(x)) and fresh[2].tied_weight is fresh[0].weight

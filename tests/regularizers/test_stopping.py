@@ -23,6 +23,7 @@ import leanfit as lf
         (lf.EarlyStopping(2), [2, math.nan, -math.inf, 0], 3, 1),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Training diverged")
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_when_it_stops_and_what_it_keeps(part, values, stops_at, best, interrupted):
     model, seen = mlp(), []
@@ -91,3 +92,10 @@ def test_keep_zeros_carries_l1s_zeros_into_the_average():
         train(run, data(), 10)
         zeros = flat(model) == 0
     assert zeros.sum() > 50 and torch.equal(flat(model) == 0, zeros)
+
+
+def test_divergence_and_a_forgotten_validation_are_reported():
+    with pytest.warns(match="diverged"), attach(mlp(), lf.EarlyStopping()) as run:
+        run.validate(lambda: math.nan)
+    with pytest.warns(match="did nothing"), attach(mlp(), lf.EarlyStopping()) as run:
+        train(run, data())

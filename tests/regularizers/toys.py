@@ -1,5 +1,7 @@
 """Tiny models, their data, and the loop from the manual."""
 
+from itertools import pairwise
+
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -10,7 +12,7 @@ import leanfit
 def mlp(*widths, seed=0):
     torch.manual_seed(seed)
     widths = widths or (6, 16, 16, 3)
-    layers = [layer for a, b in zip(widths, widths[1:]) for layer in (nn.Linear(a, b), nn.ReLU())]
+    layers = [layer for a, b in pairwise(widths) for layer in (nn.Linear(a, b), nn.ReLU())]
     return nn.Sequential(*layers[:-1])
 
 

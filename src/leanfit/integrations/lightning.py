@@ -56,7 +56,7 @@ class RecipeCallback(Callback):
         if self._saved:
             run.load_state_dict(self._saved)
             self._saved = {}
-        # No callback hook can replace the batch or the loss. Wrapping the module's step would break its copies.
+        # No hook can replace the batch or the loss, and wrapping the module's step would break its copies.
         vars(strategy)["training_step"] = partial(_training_step, run, strategy.training_step)
         self._training.callback(vars(strategy).pop, "training_step")
 
@@ -73,9 +73,8 @@ class RecipeCallback(Callback):
             if self.monitor is None:
                 return
             if self.monitor not in logged:
-                raise SettingError(
-                    f"Validation logged no {self.monitor!r}. Set monitor=.{did_you_mean(self.monitor, logged)}"
-                )
+                hint = did_you_mean(self.monitor, logged)
+                raise SettingError(f"Validation logged no {self.monitor!r}. Set monitor=.{hint}")
             self.run.record(logged[self.monitor])
         # Take a request back too: Lightning would hold on to one made before `min_epochs`.
         if self.run.should_stop or self._asked_to_stop:

@@ -21,7 +21,7 @@ def add_noise(x: Tensor, std: float, *, generator: torch.Generator | None = None
 
 
 def cutout(x: Tensor, size: float = 0.5, *, generator: torch.Generator | None = None) -> Tensor:
-    """Zero one box in each of `x` (rows, channels, *space). `size` is its side as a fraction of the picture's."""
+    """Zero one box in each of `x` (rows, channels, *space), its side the fraction `size` of theirs."""
     return x.masked_fill(random_boxes(x, size, generator), 0)
 
 

@@ -99,7 +99,7 @@ class Regularizer:
         return nullcontext()
 
     def settled(self, site: Site) -> np.ndarray | bool:
-        """Whether each member's present weights could be final. Until they could, no validation counts as best."""
+        """Whether each member's weights could be final as they are. Until then, no validation is best."""
         return True
 
     def after_validation(self, site: Site, values: np.ndarray) -> np.ndarray | None:

@@ -74,7 +74,7 @@ def check_classes(n_classes: int | None) -> None:
 
 
 def soft_targets(y: Tensor, n_classes: int | None) -> Tensor:
-    """Class numbers as probabilities along axis 1, all zero for a negative (ignored) one. Floats pass through."""
+    """Class numbers as probabilities along axis 1, all zero for a negative one. Floats pass through."""
     if y.is_floating_point():
         return y
     if y.dtype is torch.bool:
@@ -93,7 +93,7 @@ def along_rows(values: Tensor, like: Tensor) -> Tensor:
 
 
 def random_boxes(x: Tensor, sides: Tensor | float, generator: torch.Generator | None) -> Tensor:
-    """(rows, 1, *space), true inside a box with a random centre whose sides are a fraction of the picture's."""
+    """(rows, 1, *space), true in a box at a random centre, whose sides are a fraction of the picture's."""
     if x.ndim < 3:
         raise DataError(f"Expected (rows, channels, height, width) or the like, got shape {tuple(x.shape)}.")
     inside = torch.ones(len(x), 1, dtype=torch.bool, device=x.device)

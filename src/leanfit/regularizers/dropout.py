@@ -160,7 +160,7 @@ class _Hooks:
         return (*new[:count], *args[count:]), kwargs | dict(zip(keys, new[count:], strict=True))
 
     def take_over(self, module: Any, source: MaskSource | None) -> None:
-        """Mask in the module's place, so that the masks come from the run's stream and can differ by member."""
+        """Mask in the module's place, so that masks come from the run's stream and can differ by member."""
         own_rate, silenced = module.p, False
         self._site.run.on_detach(partial(setattr, module, "p", own_rate))
         spatial = _CHANNEL_DROPOUTS.get(type(module), 0)

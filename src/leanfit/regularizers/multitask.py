@@ -58,9 +58,12 @@ class MultiTaskLoss(nn.Module):
     """
 
     def __init__(
-        self, tasks: Mapping[str, str | Loss], weights: Mapping[str, float] | Literal["learned"] | None = None,
-        *, scales: Mapping[str, float] | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        tasks: Mapping[str, str | Loss],
+        weights: Mapping[str, float] | Literal["learned"] | None = None,
+        *,
+        scales: Mapping[str, float] | None = None,
+    ) -> None:
         super().__init__()
         if not tasks or not all(callable(kind) or kind in _KINDS for kind in tasks.values()):
             raise SettingError(f"Each task must be a function or one of {list(_KINDS)}; got {dict(tasks)}.")

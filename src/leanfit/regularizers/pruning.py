@@ -18,7 +18,7 @@ from leanfit.regularizers.recipe import Recipe
 from leanfit.regularizers.selection import Selector
 from leanfit.regularizers.site import Site
 from leanfit.regularizers.strengths import Strength, strength_field
-from leanfit.regularizers.update import Edit, Instruction, Stage
+from leanfit.regularizers.update import Edit, Instruction, Stage, Update
 
 Pattern: TypeAlias = Literal["weight", "block", "neuron"]
 
@@ -155,9 +155,6 @@ class Prune(Regularizer):
             for mask, new in zip(masks, narrowed, strict=True):
                 mask.copy_(torch.from_numpy(new.copy()).reshape(mask.shape))
             reached[member, budget] = levels[member, budget]
-        self._apply_masks(site)
-
-    def _apply_masks(self, site: Site) -> None:
         for name, weight in site.parameters.items():
             site.masks[name] = site.state[name].view_as(weight)
             weight.detach().mul_(site.masks[name])
@@ -175,11 +172,12 @@ class Prune(Regularizer):
 
     @contextmanager
     def evaluating(self, site: Site) -> Iterator[None]:
-        self._apply_masks(site)  # Nothing to undo: the live weights are masked already.
+        # Nothing to undo afterwards: the live weights are masked already.
+        Update(self.edits(site), len(site.run.alive), site.run.fused)()
         yield
 
     def settled(self, site: Site) -> np.ndarray:
-        return (site.state["reached"].numpy() >= self._levels(site, final=True)).all(1)
+        return np.asarray((site.state["reached"].numpy() >= self._levels(site, final=True)).all(1))
 
     def finish(self, site: Site, members: np.ndarray) -> None:
         self._advance(site, self._levels(site, final=True) * members[:, None])

@@ -155,7 +155,7 @@ class Run:
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Within this block the model is the one that is validated: averaged, in eval mode, without gradients."""
+        """In this block the model is as it is validated: averaged, in eval mode, without gradients."""
         self._attached_sites()
         with evaluation_mode(self.model), ExitStack() as stack:
             # Autocast would go on using its copies of the weights that were there before.
@@ -192,7 +192,7 @@ class Run:
         return numbers if self.stacked else float(numbers[0])
 
     def settled(self) -> np.ndarray:
-        """For each member still training, whether every part would let its present weights be the final ones."""
+        """For each member still training, whether every part would let its weights be final as they are."""
         settled = np.ones(len(self.alive), bool)
         for site in self.sites:
             settled &= site.part.settled(site)
@@ -224,7 +224,7 @@ class Run:
         self._stepper.plan()
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of the run's state, to save beside the model's and the optimiser's, inside the `with` block."""
+        """A copy of the run's state, to save beside the model's and the optimiser's before the run ends."""
         parts = {
             site.name: {
                 "draws": site.draws,

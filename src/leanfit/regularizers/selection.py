@@ -14,7 +14,7 @@ _Found = TypeVar("_Found")
 
 
 def unwrap(model: nn.Module) -> nn.Module:
-    """The user's module inside `torch.compile` and data-parallel wrappers, whose prefixes would spoil names."""
+    """The user's module inside `torch.compile` and data-parallel wrappers, whose prefixes spoil names."""
     if isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel):
         return unwrap(model.module)
     return unwrap(model._orig_mod) if isinstance(getattr(model, "_orig_mod", None), nn.Module) else model  # type: ignore[arg-type]
@@ -99,7 +99,7 @@ def select_parameters(
 def by_layer(
     strength: Any, selected: Mapping[str, _Found], select: Callable[[Any], Mapping[str, _Found]]
 ) -> dict[str, Any]:
-    """The strength of each selected thing. In a mapping, later keys win, and what no key matches is left out."""
+    """Each selected thing's strength. In a mapping, later keys win, and what none matches is left out."""
     if not isinstance(strength, Mapping):
         return dict.fromkeys(selected, strength)
     given = {id(thing): value for key, value in strength.items() for thing in select(key).values()}

@@ -52,8 +52,8 @@ def tie(source: nn.Module, target: nn.Module, *, transposed: bool = False, on: S
     """Make `target` use `source`'s parameters. Call it before making the optimiser.
 
     Args:
-        transposed: Tie only the weight, as a decoder does to its encoder: a linear `target` uses its transpose,
-            and a transposed convolution uses a convolution's as it is.
+        transposed: Tie only the weight, as a decoder does to its encoder: a linear `target` uses its
+            transpose, and a transposed convolution uses a convolution's as it is.
         on: Limits the tie to some of `source`'s layers or parameters. By default, all that both have.
     """
     if transposed and not isinstance(target, CONVOLUTIONS):
@@ -85,8 +85,9 @@ class SoftShare(Regularizer):
     """
 
     strength: Strength = strength_field()
-    first: str | nn.Module
-    second: str | nn.Module
+    # mypy takes `strength_field()` for a default.
+    first: str | nn.Module  # type: ignore[misc]
+    second: str | nn.Module  # type: ignore[misc]
 
     def stackable(self) -> bool:
         return isinstance(self.first, str) and isinstance(self.second, str)

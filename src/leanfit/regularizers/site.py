@@ -84,7 +84,7 @@ class Site:
             raise SettingError(f"{where} follows a schedule, so attach needs steps=.")
 
     def choose_weights(self, strength: Any, *, stepped: bool = False, frozen: bool = False) -> None:
-        """Fill `parameters` and `strengths` from `on=`. With `stepped`, only what the optimiser holds counts."""
+        """Fill `parameters` and `strengths` from `on=`. With `stepped`, only what the optimiser holds."""
 
         def select(on: Selector) -> dict[str, nn.Parameter]:
             return select_parameters(
@@ -152,7 +152,7 @@ class Site:
 
 
 def along_members(value: Any, like: Tensor) -> Any:
-    """Shape a `Site.value` so that it multiplies `like`, whose first axis is the members' if there are several."""
+    """Shape a `Site.value` so that it multiplies `like`, whose first axis is any members'."""
     if not isinstance(value, np.ndarray):
         return value
     return torch.as_tensor(value, dtype=like.dtype, device=like.device).view(-1, *[1] * (like.ndim - 1))

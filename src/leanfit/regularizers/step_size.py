@@ -35,7 +35,7 @@ class StepSize(NamedTuple):
         if self.second_moment is None:
             return rate * strength
         adaptive = rate * strength / ((self.second_moment * self.unbias).sqrt_() + self.epsilon)
-        # Before its first gradient a weight gets the plain ηθ: ηθ/ε would wipe out a layer behind a zero gate.
+        # Before its first gradient a weight gets ηθ: ηθ/ε would wipe out a layer behind a zero gate.
         return torch.where(self.second_moment > 0, adaptive, rate * strength)
 
 

@@ -79,7 +79,7 @@ class Stepper:
             raise TrainingError(
                 f"{name} would do nothing: the loop never called run.{call}. {_ADVICE[call]}."
             )
-        # LBFGS calls its closure many times in a step, and a subclass's `super().step()` fires the hooks again.
+        # LBFGS calls its closure many times a step, and a subclass's `super().step()` fires the hooks again.
         # A gradient scaler leaves it to a fused optimiser to skip a step, and the hooks fire all the same.
         if not self._stepping and not getattr(self._run.optimizer, "found_inf", None):
             self._stepping = True

@@ -16,7 +16,7 @@ from leanfit.regularizers.strengths import Strength, strength_field
 
 @dataclass(frozen=True, repr=False)
 class StochasticDepth(Regularizer):
-    """In training, a block that `on=` names gives x + μ·(block(x) − x) / (1 − rate), with μ 0 or 1 for each row.
+    """In training, each block of `on=` gives x + μ·(block(x) − x) / (1 − rate), with μ 0 or 1 for each row.
 
     A block that changes the shape of its input is never skipped.
 

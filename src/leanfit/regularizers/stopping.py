@@ -64,6 +64,10 @@ class EarlyStopping(Regularizer):
     def after_validation(self, site: Site, values: np.ndarray) -> np.ndarray:
         names = ("best", "last gain", "checks", "checks without gain", "best step")
         best, last_gain, checks, waited, best_step = (site.state[name].numpy() for name in names)
+        if not site.run.stacked and not np.isfinite(values[0]):
+            warnings.warn(
+                "Training diverged: validation is not finite. The best weights stand.", stacklevel=4
+            )
         settled = site.run.settled()
         losses = np.where(np.isfinite(values) & settled, values if self.mode == "min" else -values, np.inf)
         improved, gained = losses < best, losses < last_gain - site.value(self.min_gain)

@@ -14,7 +14,7 @@ from leanfit.errors import SettingError
 
 @dataclass(frozen=True)
 class Range:
-    """Strengths for `tune` to choose from. `log=None` takes a log scale where `high` is 10 × `low` or more."""
+    """Strengths for `tune` to choose from. `log=None` takes a log scale where `high` ≥ 10 × `low`."""
 
     low: float
     high: float

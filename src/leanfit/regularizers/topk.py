@@ -16,7 +16,7 @@ from leanfit.regularizers.strengths import Strength, strength_field
 
 
 def top_k(x: Tensor, keep: float, axis: int = -1) -> Tensor:
-    """Zero all but the fraction `keep` of the values along `axis` that are largest in size. One always stays."""
+    """Keep the fraction `keep` of the values along `axis` that are largest in size, and at least one."""
     count = max(round(keep * x.shape[axis]), 1)
     if count >= x.shape[axis]:
         return x
@@ -25,7 +25,7 @@ def top_k(x: Tensor, keep: float, axis: int = -1) -> Tensor:
 
 
 class KeepLargest:
-    """The hook on a layer's input. It is part of the model's function, so unlike other hooks it works in a copy."""
+    """A hook on a layer's input. It is part of the model's function, so it works in a copy too."""
 
     def __init__(self, keep: float) -> None:
         self.keep = keep

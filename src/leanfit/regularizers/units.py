@@ -103,7 +103,7 @@ class GroupLasso(_ByUnit):
 
     Args:
         strength: θ.
-        by: "outputs" groups the weights into a unit or channel; "inputs" those out of one, to select features.
+        by: "outputs" groups the weights into a unit or channel; "inputs" those out of one.
     """
 
     strength: Strength = strength_field(per_layer=True)
