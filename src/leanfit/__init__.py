@@ -23,11 +23,13 @@ _HOMES = {
     "regularizers.monte_carlo": ["monte_carlo"],
     "regularizers.multitask": ["MultiTaskLoss"],
     "regularizers.penalties": ["L1", "L2", "WeightDecay"],
+    "regularizers.pruning": ["Prune", "prune"],
     "regularizers.recipe": ["Recipe"],
     "regularizers.sharing": ["SoftShare", "tie"],
     "regularizers.stochastic_depth": ["StochasticDepth"],
     "regularizers.stopping": ["EarlyStopping"],
     "regularizers.strengths": ["Ramp", "Range"],
+    "regularizers.topk": ["TopK"],
     "regularizers.units": ["GroupLasso", "MaxNorm"],
     "training.fit": ["fit"],
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class LeanfitError(Exception):
@@ -33,3 +34,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     spelling = {other.casefold(): other for other in known}
     near = [spelling[match] for match in get_close_matches(name.casefold(), spelling)]
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+def check_count(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise SettingError(f"{name} must be a whole number, 1 or more; got {value!r}.")

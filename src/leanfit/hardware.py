@@ -2,18 +2,22 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import joblib
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 
 from leanfit.errors import SettingError
 
 _local = threading.local()
+_serial_lock, _serial_users = threading.Lock(), 0
+_serial_limit: Any = None
 
 
 @cache
@@ -47,8 +51,7 @@ def spread(kernel: Callable[..., None], *args: Any, tasks: int, scratch_floats: 
     """Call `kernel(scratch, thread, cursors, *args)` on up to `tasks` threads, which `claim` their work."""
     cursors = np.zeros((min(tasks, cores()) if tasks > 1 else 1, 8), np.int64)
     helpers = [
-        _worker(i).submit(_with_scratch, kernel, scratch_floats, i, cursors, *args)
-        for i in range(1, len(cursors))
+        _worker(i).submit(_with_scratch, kernel, scratch_floats, i, cursors, *args) for i in range(1, len(cursors))
     ]
     try:
         _with_scratch(kernel, scratch_floats, 0, cursors, *args)
@@ -56,6 +59,28 @@ def spread(kernel: Callable[..., None], *args: Any, tasks: int, scratch_floats: 
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """NumPy's products on one thread, so that results do not depend on the cores, and no idle thread spins."""
+    global _serial_users, _serial_limit
+    with _serial_lock:  # The limit is the whole process's: the first fit in sets it and the last one out lifts it.
+        _serial_users += 1
+        if _serial_users == 1:
+            _serial_limit = _thread_pools().limit(limits=1, user_api="blas")
+    try:
+        yield
+    finally:
+        with _serial_lock:
+            _serial_users -= 1
+            if _serial_users == 0:
+                _serial_limit.restore_original_limits()
 
 
 def choose_device(device: str | torch.device) -> torch.device:

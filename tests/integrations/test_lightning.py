@@ -45,9 +45,7 @@ def fit(folder, callback, resume=None):
 
 def test_the_callback_equals_the_plain_loop_and_resumes(tmp_path):
     model = mlp()
-    with attach(
-        model, RECIPE, optimizer=torch.optim.SGD(model.parameters(), 0.1, momentum=0.5), steps=20
-    ) as run:
+    with attach(model, RECIPE, optimizer=torch.optim.SGD(model.parameters(), 0.1, momentum=0.5), steps=20) as run:
         while not run.should_stop:
             train(run, BATCH, 2)
             run.validate(lambda: F.cross_entropy(model(HELD_OUT[0]), HELD_OUT[1]))

@@ -41,14 +41,7 @@ class Attention(nn.Module):
 
 
 def convolutional():
-    layers = (
-        nn.Conv2d(2, 4, 3),
-        nn.BatchNorm2d(4),
-        nn.ReLU(),
-        nn.Conv2d(4, 4, 2),
-        nn.Flatten(),
-        nn.Linear(16, 3),
-    )
+    layers = (nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Conv2d(4, 4, 2), nn.Flatten(), nn.Linear(16, 3))
     return nn.Sequential(*layers)
 
 
@@ -108,9 +101,7 @@ def test_a_hugging_face_model_with_dict_batches_and_gradient_checkpointing(check
                 model(**run.augment(batch)).loss.backward()
                 run.optimizer.step()
             assert model.dropout.p == 0.2 and "classifier" not in run.masks()
-        assert (
-            model.dropout.p == 0.1 and model.bert.embeddings.word_embeddings.weight[1:].count_nonzero() > 120
-        )
+        assert model.dropout.p == 0.1 and model.bert.embeddings.word_embeddings.weight[1:].count_nonzero() > 120
         results.append(flat(model))
     torch.testing.assert_close(*results)
 

@@ -26,9 +26,7 @@ class Block(nn.Linear):
 
 def network():
     torch.manual_seed(0)
-    return nn.Sequential(
-        nn.Conv2d(1, 4, 3), nn.Flatten(), nn.Linear(16, 8), Block(8, 8), Block(8, 8), nn.Linear(8, 3)
-    )
+    return nn.Sequential(nn.Conv2d(1, 4, 3), nn.Flatten(), nn.Linear(16, 8), Block(8, 8), Block(8, 8), nn.Linear(8, 3))
 
 
 PARTS = [
@@ -150,15 +148,7 @@ def test_a_bad_strength_is_refused_when_the_part_is_made(kind, bad):
 
 @pytest.mark.parametrize(
     ("kind", "edge"),
-    [
-        (lf.Dropout, 1.0),
-        (lf.DropConnect, 1),
-        (Prune, 1),
-        (Prune, 90),
-        (TopK, 0),
-        (lf.MaxNorm, 0),
-        (lf.L2, math.inf),
-    ],
+    [(lf.Dropout, 1.0), (lf.DropConnect, 1), (Prune, 1), (Prune, 90), (TopK, 0), (lf.MaxNorm, 0), (lf.L2, math.inf)],
 )
 def test_a_strength_at_a_useless_edge_is_refused(kind, edge):
     with pytest.raises(lf.SettingError):
@@ -193,11 +183,4 @@ def test_a_forgotten_call_raises_at_the_first_step(part, call):
 
 def test_printing_a_run_shows_what_each_part_touches():
     with attach(mlp(), lf.L1(0.1, on="2"), lf.Noise()) as run:
-        assert str(run).split()[4:] == [
-            "L1(strength=0.1,",
-            "on='2')",
-            "2.weight",
-            "Noise(std=0.1)",
-            "the",
-            "batch",
-        ]
+        assert str(run).split()[4:] == ["L1(strength=0.1,", "on='2')", "2.weight", "Noise(std=0.1)", "the", "batch"]

@@ -98,10 +98,7 @@ def test_dropconnect_reaches_weights_that_are_read_indirectly(name):
 @pytest.mark.parametrize("batch_first", [True, False])
 def test_stochastic_depth_skips_deeper_blocks_more_often_for_each_row(batch_first):
     layer = nn.TransformerEncoderLayer(4, 1, 4, dropout=0.0, batch_first=batch_first)
-    model, x = (
-        nn.Sequential(layer, copy.deepcopy(layer)),
-        torch.randn((900, 2, 4) if batch_first else (2, 900, 4)),
-    )
+    model, x = (nn.Sequential(layer, copy.deepcopy(layer)), torch.randn((900, 2, 4) if batch_first else (2, 900, 4)))
     with attach(model, lf.StochasticDepth(0.6, on=nn.TransformerEncoderLayer)) as run:
         output = model(x)
     first, second = run.masks().values()
@@ -160,9 +157,7 @@ def test_top_k_stays_with_the_model_and_is_replaced_by_the_next():
 
 def test_top_k_follows_a_schedule_and_picks_channels():
     model, seen = nn.Sequential(nn.Conv1d(2, 8, 1), nn.Conv1d(8, 1, 1)), []
-    model[1].register_forward_hook(
-        lambda _, args, output: seen.append(args[0].count_nonzero(1).unique().item())
-    )
+    model[1].register_forward_hook(lambda _, args, output: seen.append(args[0].count_nonzero(1).unique().item()))
     with attach(model, TopK(lf.Ramp(1.0, 0.25)), steps=3) as run:
         for _ in range(3):
             model(torch.randn(4, 2, 5))

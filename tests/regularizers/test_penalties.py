@@ -152,10 +152,7 @@ def test_the_penalty_does_not_depend_on_the_batch_size():
 
 def test_decay_by_both_the_optimiser_and_the_recipe_warns():
     model = mlp()
-    with (
-        pytest.warns(match="weight_decay=0"),
-        attach(model, lf.L2(0.1), optimizer=optim.AdamW(model.parameters())),
-    ):
+    with pytest.warns(match="weight_decay=0"), attach(model, lf.L2(0.1), optimizer=optim.AdamW(model.parameters())):
         pass
 
 

@@ -117,12 +117,8 @@ class Plain(Population):
 def test_each_member_of_a_table_network_has_its_own_mask_fused_or_not(pattern):
     results = []
     for fused in (True, False):
-        network = TableNetwork.initial(
-            [1, 2, 3], np.ones((3, 6)), [100], np.zeros((3, 4)), np.zeros(3), np.ones(3)
-        )
-        population = Plain(
-            network, Optimizer([{"method": "adam", "params": network.parameters(), "lr": 0.01}]), None
-        )
+        network = TableNetwork.initial([1, 2, 3], np.ones((3, 6)), [100], np.zeros((3, 4)), np.zeros(3), np.ones(3))
+        population = Plain(network, Optimizer([{"method": "adam", "params": network.parameters(), "lr": 0.01}]), None)
         parts = Prune([0.5, 0.9, 0.0], pattern), lf.WeightAverage()
         run = attach(network, *parts, optimizer=population.optimizer, steps=10, member_seeds=[1, 2, 3])
         run.fused = fused

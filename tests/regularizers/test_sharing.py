@@ -31,9 +31,7 @@ def test_a_tie_survives(transposed, change):
     weight, x = model[0].weight, torch.randn(4, 3, dtype=model[0].weight.dtype)
     weight.data += 1
     by_hand = F.linear(model[:2](x), weight.T if transposed else weight, model[2].bias)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(out.square().sum(), weight) for out in (model(x), by_hand))
-    )
+    torch.testing.assert_close(*(torch.autograd.grad(out.square().sum(), weight) for out in (model(x), by_hand)))
     assert len(list(model.parameters())) == (3 if transposed else 2)
 
 
@@ -65,15 +63,11 @@ def test_each_task_is_the_mean_over_its_labelled_rows():
         + 3 * F.mse_loss(logits[::2, 0] / 2, size[::2] / 2)
         + F.binary_cross_entropy_with_logits(logits[1:, 1], sold[1:])
     )
-    torch.testing.assert_close(
-        lf.MultiTaskLoss(tasks, {"size": 3}, scales={"size": 2})(outputs, targets), expected
-    )
+    torch.testing.assert_close(lf.MultiTaskLoss(tasks, {"size": 3}, scales={"size": 2})(outputs, targets), expected)
     outputs = {name: output.clone().requires_grad_() for name, output in outputs.items()}
     loss = lf.MultiTaskLoss(tasks, "learned")
     loss(outputs, targets).backward()
-    assert (
-        all(output.grad.isfinite().all() for output in outputs.values()) and loss.log_variances.grad[3] == 0
-    )
+    assert all(output.grad.isfinite().all() for output in outputs.values()) and loss.log_variances.grad[3] == 0
 
 
 def test_learned_weights_are_the_inverse_losses_and_bounded():
@@ -85,16 +79,11 @@ def test_learned_weights_are_the_inverse_losses_and_bounded():
         optimizer.zero_grad()
         loss(outputs, targets).backward()
         optimizer.step()
-    assert (
-        loss.task_weights()["hard"] == pytest.approx(0.25, rel=1e-3)
-        and 50 < loss.task_weights()["solved"] < 149
-    )
+    assert loss.task_weights()["hard"] == pytest.approx(0.25, rel=1e-3) and 50 < loss.task_weights()["solved"] < 149
     assert loss.task_losses(outputs, targets) == {"hard": 4, "solved": 0}
 
 
-@pytest.mark.parametrize(
-    "arguments", [({},), ({"a": "rank"},), ({"a": "binary"}, {"b": 1}), ({"a": "binary"}, "x")]
-)
+@pytest.mark.parametrize("arguments", [({},), ({"a": "rank"},), ({"a": "binary"}, {"b": 1}), ({"a": "binary"}, "x")])
 def test_bad_tasks_are_refused(arguments):
     with pytest.raises(lf.SettingError):
         lf.MultiTaskLoss(*arguments)

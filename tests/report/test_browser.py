@@ -13,9 +13,7 @@ from report.sample_reports import binary, regression, saying
 from leanfit.report.page import render
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-MARKUP = (
-    "\"'></title></style></svg><img src=x.png><script>1</script><b>$\\frac{$ 日本語 &amp; {{ 7 }}" + "W" * 90
-)
+MARKUP = "\"'></title></style></svg><img src=x.png><script>1</script><b>$\\frac{$ 日本語 &amp; {{ 7 }}" + "W" * 90
 PLAIN = "X" * len(MARKUP)
 WIDTH = 360
 INSPECT = """

@@ -79,12 +79,8 @@ def _date_parts(name: str, values: Any) -> list[np.ndarray]:
     dates = pd.to_datetime(cells, errors="coerce", utc=True, format="ISO8601")
     if (unread := (dates.isna() & cells.notna()).to_numpy()).any():
         raise _bad_value(name, values, int(unread.argmax()), "dates, as date objects or like 2024-01-31")
-    seconds = (
-        (dates - pd.Timestamp(0, tz="UTC").as_unit("s"))
-        .dt.total_seconds()
-        .to_numpy(np.float64, na_value=np.nan)
-    )
-    day_of_year = dates.dt.dayofyear.to_numpy(np.float64, na_value=np.nan)
+    seconds = (dates - pd.Timestamp(0, tz="UTC").as_unit("s")).dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+    day_of_year = dates.dt.day_of_year.to_numpy(np.float64, na_value=np.nan)
     return [seconds, day_of_year, (seconds // _SECONDS_A_DAY + 3) % 7, seconds % _SECONDS_A_DAY / 3600]
 
 
@@ -100,10 +96,7 @@ class DateColumn:
         return [0] * 4
 
     def encode(self, values: Any) -> list[np.ndarray]:
-        return [
-            _scaled(*part)
-            for part in zip(_date_parts(self.name, values), self.centres, self.spreads, strict=True)
-        ]
+        return [_scaled(*part) for part in zip(_date_parts(self.name, values), self.centres, self.spreads, strict=True)]
 
 
 def spelling(value: Any) -> str:
@@ -139,13 +132,13 @@ class CategoryColumn:
     @cached_property
     def _codes(self) -> tuple[dict[str, int], dict[str, int]]:
         rarest_first = list(enumerate(self.levels))[::-1]
-        return {level: code for code, level in rarest_first}, {
-            level.casefold(): code for code, level in rarest_first
-        }
+        return {level: code for code, level in rarest_first}, {level.casefold(): code for code, level in rarest_first}
 
     def code(self, text: str) -> float:
         exact, any_case = self._codes
-        return exact[text] if text in exact else any_case.get(text.casefold(), np.nan)
+        return (
+            exact[text] if text in exact else any_case.get(text.casefold(), exact.get(text.removesuffix(".0"), np.nan))
+        )
 
     def encode(self, values: Any) -> list[np.ndarray]:
         codes, distinct = _spellings(self.name, values)
@@ -193,9 +186,7 @@ def fit_column(name: str, values: Any, categorical: bool) -> tuple[Column | None
 
     codes, distinct = _spellings(name, values)
     counts: Counter[str] = Counter()
-    for text, count in zip(
-        distinct, np.bincount(codes % len(distinct), minlength=len(distinct)).tolist(), strict=True
-    ):
+    for text, count in zip(distinct, np.bincount(codes % len(distinct), minlength=len(distinct)).tolist(), strict=True):
         counts[text] += count
     counts = +counts
     if values.dtype == object and not categorical:
@@ -203,9 +194,7 @@ def fit_column(name: str, values: Any, categorical: bool) -> tuple[Column | None
     if len(counts) == 1:
         return None, "left out: constant"
     # A level with a single row can only be learned by heart.
-    levels = sorted(
-        (text for text, count in counts.items() if count > 1), key=lambda text: (-counts[text], text)
-    )
+    levels = sorted((text for text, count in counts.items() if count > 1), key=lambda text: (-counts[text], text))
     mostly_single = len(counts) - len(levels) > 0.9 * (len(values) - n_missing)
     if not levels or (mostly_single and not categorical):
         wordy = np.mean([len(text.split()) for text in list(counts)[:200]]) >= _FREE_TEXT_WORDS

@@ -33,9 +33,7 @@ def as_table(X: Any) -> Any:
         )
     for count, what in zip(X.shape, ("sample", "feature"), strict=True):
         if count == 0:
-            raise DataError(
-                f"Found a table with 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required."
-            )
+            raise DataError(f"Found a table with 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required.")
     if X.shape[1] > MAX_COLUMNS:
         raise DataError(f"The table has {X.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
     return X
@@ -90,9 +88,7 @@ class Encoder:
     @cached_property
     def origins(self) -> np.ndarray:
         """For each column of the compact table, the position of the raw column that it comes from."""
-        return np.array(
-            [i for i, column in enumerate(self.columns) if column for _ in column.n_levels] or [0]
-        )
+        return np.array([i for i, column in enumerate(self.columns) if column for _ in column.n_levels] or [0])
 
     @cached_property
     def _scaling(self) -> tuple[np.ndarray, np.ndarray] | None:
@@ -101,9 +97,7 @@ class Encoder:
         numbers = [column for column in used if isinstance(column, NumberColumn)]
         if not numbers or len(numbers) < len(used):
             return None
-        return np.array([c.centre for c in numbers]), np.array(
-            [1 / c.spread if c.spread else 0 for c in numbers]
-        )
+        return np.array([c.centre for c in numbers]), np.array([1 / c.spread if c.spread else 0 for c in numbers])
 
     def transform(self, X: Any, spare_columns: int = 0) -> np.ndarray:
         """The compact table, with room on the right for `spare_columns` more."""
@@ -119,9 +113,7 @@ class Encoder:
     def _transform_numbers(self, X: Any, table: np.ndarray) -> bool:
         """A table of plain finite numbers goes a block of rows at a time, which is far faster when it is wide."""
         dtypes = set(X.dtypes) if isinstance(X, pd.DataFrame) else {X.dtype}
-        if self._scaling is None or not all(
-            isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes
-        ):
+        if self._scaling is None or not all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes):
             return False
         (centres, factors), height = self._scaling, max(_BLOCK_CELLS // X.shape[1], 16)
         for first in range(0, X.shape[0], height):
@@ -129,7 +121,5 @@ class Encoder:
             block = (block.toarray() if scipy.sparse.issparse(block) else np.asarray(block))[:, self.origins]
             if np.isinf(block).any():
                 return False
-            table[first : first + height, : len(centres)] = np.clip(
-                (block - centres) * factors, -LARGEST, LARGEST
-            )
+            table[first : first + height, : len(centres)] = np.clip((block - centres) * factors, -LARGEST, LARGEST)
         return True

@@ -33,9 +33,7 @@ class Task:
         if classes.dtype.kind == "f" and not np.isfinite(classes).all():
             raise DataError(f"{name} holds inf, which is not a class.")
         if classes.dtype.kind == "f" and (classes != classes.round()).any():
-            raise DataError(
-                f"Unknown label type: {name} holds continuous numbers, not classes. Use a regressor."
-            )
+            raise DataError(f"Unknown label type: {name} holds continuous numbers, not classes. Use a regressor.")
         if len(classes) < 2:
             raise DataError(f"{name} has only one class, {classes.tolist()[0]!r}. There must be two or more.")
         if len(classes) > MAX_CLASSES:
@@ -63,9 +61,7 @@ class Task:
         names = [spelling(label) for label in self.classes]
         any_case = {name.casefold(): i for i, name in enumerate(names)}
         exact = {label: i for i, label in enumerate(self.classes.tolist())}
-        found = [
-            exact.get(label, any_case.get(spelling(label).casefold(), -1)) for label in distinct.tolist()
-        ]
+        found = [exact.get(label, any_case.get(spelling(label).casefold(), -1)) for label in distinct.tolist()]
         return np.array([*found, np.nan])[codes]
 
 
@@ -97,10 +93,14 @@ class Tasks:
         wanted = np.empty((len(labels), self.n_outputs), np.float32)
         for task, outputs, own in zip(self.tasks, self.slices, labels.T, strict=True):
             column = own[:, None]
-            wanted[:, outputs] = (
-                column if task.classes is None else (column == np.arange(task.size)) + 0 * column
-            )
+            wanted[:, outputs] = column if task.classes is None else (column == np.arange(task.size)) + 0 * column
         return wanted
+
+    def dense_output(self, labels: np.ndarray, output: int) -> np.ndarray:
+        """One column of `dense`."""
+        task = next(i for i, own in enumerate(self.slices) if output < own.stop)
+        own = labels[:, task]
+        return own if self.tasks[task].classes is None else (own == output - self.slices[task].start) + 0 * own
 
     def activate(self, outputs: np.ndarray) -> np.ndarray:
         """Turn class outputs into probabilities, in place."""
@@ -130,7 +130,9 @@ def target_columns(y: Any) -> dict[str, np.ndarray]:
     if isinstance(y, pd.DataFrame):
         return {str(name): np.asarray(values) for name, values in y.items()}
     array = np.asarray(y)
-    if array.ndim not in (1, 2) or array.dtype.kind == "c":
+    if array.dtype.kind == "c":
+        raise DataError("Complex data not supported.")
+    if array.ndim not in (1, 2):
         raise DataError(
             f"y should be a 1d array of labels or real numbers, or a table of them; got shape {array.shape}."
         )

@@ -1,6 +1,6 @@
 """Trained members that read the same features, and their predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,16 +25,22 @@ class Committee:
     features: Features
     network: TableNetwork
 
-    def predict(self, table: np.ndarray, rows: np.ndarray, tasks: Tasks, mixing: np.ndarray) -> np.ndarray:
-        """(mixes, rows, outputs): sums of the members' predictions under the weights `mixing` (mixes, members)."""
-        mixed = np.empty((len(mixing), len(rows), tasks.n_outputs))
-        for chunk in _chunks(len(rows), self.features, self.network, 768):
-            outputs = self.network.outputs(self.features(table, rows[chunk]))[..., : tasks.n_outputs]
-            predictions = tasks.activate(outputs)
-            for mix, shares in enumerate(mixing):
-                used = np.flatnonzero(shares)  # A diverged member's NaN must not reach the others.
-                mixed[mix, chunk] = np.einsum("m,mro->ro", shares[used], predictions[used])
-        return mixed
+    def __post_init__(self) -> None:
+        views = self.network.views
+        if self.features.width != self.network.widths[0] or not 0 <= views.min() <= views.max() < self.features.n_views:
+            raise ValueError("The networks do not fit their features.")
+
+    def each(self, table: np.ndarray, tasks: Tasks) -> Iterator[tuple[slice, np.ndarray]]:
+        """Every member's predictions, (members, rows, outputs), for one stretch of the rows after another."""
+        rows = np.arange(len(table))
+        for chunk in _chunks(len(table), self.features, self.network, 768):
+            yield (
+                chunk,
+                tasks.activate(self.network.outputs(self.features(table, rows[chunk]))[..., : tasks.n_outputs]),
+            )
+
+    def members(self, chosen: np.ndarray) -> "Committee":
+        return Committee(self.features, self.network.members(chosen))
 
     def held_out(
         self,
@@ -52,9 +58,7 @@ class Committee:
             outputs = self.network.outputs(read(rows[chunk]), np.tile(wanted, (n_settings, 1)), bf16)
             row, fold = np.nonzero(wanted.T)
             with np.errstate(all="ignore"):
-                picked = tasks.activate(
-                    outputs.reshape(n_settings, *wanted.shape, -1)[:, fold, row, : tasks.n_outputs]
-                )
+                picked = tasks.activate(outputs.reshape(n_settings, *wanted.shape, -1)[:, fold, row, : tasks.n_outputs])
             if len(row) > wanted.shape[1]:
                 counts = wanted.sum(0)
                 picked = np.add.reduceat(picked, counts.cumsum() - counts, axis=1) / counts[:, None]

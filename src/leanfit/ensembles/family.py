@@ -34,7 +34,7 @@ class Family:
     seeds: Sequence[int]
     steps: int
     batch_size: int
-    survivors: Mapping[float, int] = field(default_factory=dict)
+    survivors: Mapping[float, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,7 @@ def build_population(problem: Problem, family: Family, machine: Machine) -> Tabl
             rows, weights = problem.fold_rows(fold, len(problem.labels), position)
             labelled[fold, position] = weights.sum() / len(problem.training_rows)
             if task.classes is not None:  # Start from the classes' frequencies.
-                counts = np.bincount(
-                    problem.labels[rows, position].astype(int), weights / weights.mean(), task.size
-                )
+                counts = np.bincount(problem.labels[rows, position].astype(int), weights / weights.mean(), task.size)
                 bias[fold, outputs] = np.log((counts + 0.5) / (counts + 0.5).sum())
     number_loss = ABSOLUTE_ERROR if problem.objective.metric == "mae" else SQUARED_ERROR
     heads = np.array(
@@ -86,9 +84,7 @@ def build_population(problem: Problem, family: Family, machine: Machine) -> Tabl
         np.int64,
     )
     sharpness = _per_member(family, n_folds, "sharpness")
-    network = TableNetwork.initial(seeds, scale, family.hidden, bias[folds], views, sharpness).to(
-        machine.device
-    )
+    network = TableNetwork.initial(seeds, scale, family.hidden, bias[folds], views, sharpness).to(machine.device)
     # Dividing by the weight that a task has in a fold makes each head's loss a mean over its labelled rows.
     head_weights = (1 / labelled / len(tasks.tasks))[folds].astype(np.float32)
     return TablePopulation(
@@ -110,11 +106,7 @@ def table_batches(
 
 
 def train_family(
-    problem: Problem,
-    family: Family,
-    machine: Machine,
-    seed: int,
-    report: Callable[[History], None] | None = None,
+    problem: Problem, family: Family, machine: Machine, seed: int, report: Callable[[History], None] | None = None
 ) -> TrainedFamily:
     n_folds, rows = problem.plan.n_folds, problem.validation_rows
     used = frozenset(name for setting in family.settings for name, value in asdict(setting).items() if value)
@@ -134,9 +126,7 @@ def train_family(
         return np.repeat(loss(held_out()), n_folds)  # A setting's folds stop together, on all their rows.
 
     # Noisy tables peak early, so the checks are closer there.
-    checks = np.unique(
-        np.ceil(family.steps * np.linspace(0, 1, _N_CHECKS + 1)[1:] ** 1.7).astype(int)
-    ).tolist()
+    checks = np.unique(np.ceil(family.steps * np.linspace(0, 1, _N_CHECKS + 1)[1:] ** 1.7).astype(int)).tolist()
     history = train(
         population, recipe, table_batches(problem, family, read, seed), Schedule(checks, deadline=machine.deadline),
         seed=seed, validate=validate, drop=Halving(family.survivors, n_folds), report=report,

@@ -26,9 +26,7 @@ class Solver:
     `logistic`, or for several one-hot columns. Ridge is solved on principal axes, where its steps are Newton's.
     """
 
-    def __init__(
-        self, x: np.ndarray, targets: np.ndarray, weights: np.ndarray, logistic: bool, lasso: bool
-    ) -> None:
+    def __init__(self, x: np.ndarray, targets: np.ndarray, weights: np.ndarray, logistic: bool, lasso: bool) -> None:
         self.targets, self.logistic, self.lasso = targets.T.copy(), logistic, lasso
         self.shares = weights / weights.sum()
         self.mean = self.shares @ x
@@ -68,9 +66,7 @@ class Solver:
     def strength_that_zeroes_all(self) -> float:
         return float(np.abs(self._loss_and_gradient(self.w)[1][:, :-1]).max(initial=0))
 
-    def solve(
-        self, strength: float, most_steps: int = 60, tolerance: float = 1e-5
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def solve(self, strength: float, most_steps: int = 60, tolerance: float = 1e-5) -> tuple[np.ndarray, np.ndarray]:
         """The weights (features, outputs) and the biases."""
         strengths = strength * self.penalised
 
@@ -127,16 +123,12 @@ def _fit_task(
 ) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
     alone, n_folds, validated = Tasks([task]), problem.plan.n_folds, problem.validation_rows
     labels = problem.labels[:, position : position + 1]
-    metric = problem.objective.metric if problem.objective.metric == "mae" and task.classes is None else None
     most = max(_MOST_CELLS // (features.width + 8 * task.size), _FEWEST_ROWS)
-    checked = [
-        np.flatnonzero(problem.plan.validation[fold, validated])[: most // 2] for fold in range(n_folds)
-    ]
+    checked = [np.flatnonzero(problem.plan.validation[fold, validated])[: most // 2] for fold in range(n_folds)]
     order = validated[np.concatenate(checked)]
-    judge = Objective(alone, metric).on(labels[order], problem.weights[order])
+    judge = Objective(alone).on(labels[order], problem.weights[order])
     held_out = [
-        features.view(problem.table, validated[own], fold % features.n_views)
-        for fold, own in enumerate(checked)
+        features.view(problem.table, validated[own], fold % features.n_views) for fold, own in enumerate(checked)
     ]
 
     def solver(fold: int, lasso: bool) -> Solver:
@@ -186,6 +178,5 @@ def fit_linear(problem: Problem) -> LinearFit:
         "layers.0.bias": bias,
     }
     return LinearFit(
-        Committee(features, TableNetwork.from_arrays(arrays, np.arange(n_folds) % features.n_views)),
-        descriptions,
+        Committee(features, TableNetwork.from_arrays(arrays, np.arange(n_folds) % features.n_views)), descriptions
     )

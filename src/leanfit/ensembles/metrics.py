@@ -32,14 +32,10 @@ def area_under_curve(scores: np.ndarray, positive: np.ndarray, weights: np.ndarr
 def mean_auc(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
     """One class against the rest, averaged over the classes that occur."""
     classes = [1] if probabilities.shape[1] == 2 else np.unique(labels[labels >= 0]).astype(int)
-    return float(
-        np.mean([area_under_curve(probabilities[:, c], labels == c, weights) for c in classes] or np.nan)
-    )
+    return float(np.mean([area_under_curve(probabilities[:, c], labels == c, weights) for c in classes] or np.nan))
 
 
-def _task_loss(
-    task: Task, metric: str, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
+def _task_loss(task: Task, metric: str, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     if metric == "mae" and task.classes is None:
         return np.abs(predictions[..., 0] - labels) @ weights
     if metric == "brier" and task.classes is not None:
@@ -63,13 +59,16 @@ class Objective:
     metric: str | None = None
 
     def __post_init__(self) -> None:
-        allowed = {
-            m for task in self.tasks.main for m in (NUMBER_METRICS if task.classes is None else CLASS_METRICS)
-        }
+        allowed = {m for task in self.tasks.main for m in (NUMBER_METRICS if task.classes is None else CLASS_METRICS)}
         if self.metric is not None and self.metric not in allowed:
             raise SettingError(
                 f"metric must be one of {', '.join(sorted(allowed))} for this target; got {self.metric!r}."
             )
+
+    def of_task(self, position: int) -> "Objective":
+        task = self.tasks.tasks[position]
+        fits = self.metric in (NUMBER_METRICS if task.classes is None else CLASS_METRICS)
+        return Objective(Tasks([task]), self.metric if fits else None)
 
     def on(self, labels: np.ndarray, weights: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """A function from predictions (..., rows, outputs) on these rows to their losses (...)."""
@@ -78,9 +77,7 @@ class Objective:
             known = ~np.isnan(own) & (weights > 0)
             if known.any():
                 rows = slice(None) if known.all() else np.flatnonzero(known)
-                parts.append(
-                    (task, outputs, rows, own[rows], weights[rows] / weights[rows].sum(dtype=np.float64))
-                )
+                parts.append((task, outputs, rows, own[rows], weights[rows] / weights[rows].sum(dtype=np.float64)))
 
         def loss(predictions: np.ndarray) -> np.ndarray:
             total = np.zeros(predictions.shape[:-2])
@@ -120,8 +117,4 @@ def number_scores(predicted: np.ndarray, truth: np.ndarray, weights: np.ndarray)
     shares = weights / weights.sum()
     error, variance = np.square(predicted - truth) @ shares, np.square(truth - truth @ shares) @ shares
     mae = np.abs(predicted - truth) @ shares
-    return {
-        "rmse": float(np.sqrt(error)),
-        "mae": float(mae),
-        "r2": float(1 - error / variance) if variance else np.nan,
-    }
+    return {"rmse": float(np.sqrt(error)), "mae": float(mae), "r2": float(1 - error / variance) if variance else np.nan}

@@ -5,8 +5,8 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from leanfit.data.splits import Structure
 from leanfit.errors import DataError, SettingError
 
 _BOOTSTRAP_VALIDATION_FOLDS = 7
@@ -30,68 +30,6 @@ class Plan:
         return (self.training == 0) & ~self.validation.any(0)
 
 
-@dataclass(frozen=True)
-class Structure:
-    """What every split must respect.
-
-    Attributes:
-        groups: A code for each row, from 0. Rows of one group stay on one side.
-        strata: A code for each row, to spread evenly over the folds.
-        time: If given, rows are validated and scored only by models that trained on earlier ones.
-    """
-
-    groups: np.ndarray
-    strata: np.ndarray
-    time: np.ndarray | None = None
-
-    def take(self, rows: np.ndarray) -> "Structure":
-        time = None if self.time is None else self.time[rows]
-        return Structure(pd.factorize(self.groups[rows])[0], self.strata[rows], time)
-
-    @property
-    def n_groups(self) -> int:
-        return int(self.groups.max()) + 1
-
-    def folds(self, n_folds: int, rng: np.random.Generator) -> np.ndarray:
-        """Each row's fold. With `time`, folds are stretches of it, the earliest first."""
-        sizes = np.bincount(self.groups)
-        if self.time is not None:
-            latest = pd.Series(self.time).groupby(self.groups).max().to_numpy()
-            moments, moment = np.unique(latest, return_inverse=True)
-            counts = np.bincount(moment, sizes, len(moments))
-            stretch = ((counts.cumsum() - counts / 2) * n_folds // counts.sum()).astype(int)
-            return np.unique(stretch, return_inverse=True)[1][moment][self.groups]
-        # A group counts as its rarest stratum, so that rare classes are spread too.
-        rarity = np.argsort(np.argsort(np.bincount(self.strata), kind="stable"))
-        stratum = np.full(len(sizes), len(rarity))
-        np.minimum.at(stratum, self.groups, rarity[self.strata])
-        order = np.lexsort((rng.random(len(sizes)), -sizes, stratum))
-        place = np.arange(len(sizes)) % (2 * n_folds)  # Dealt back and forth, which evens out the sizes.
-        fold = np.empty(len(sizes), int)
-        fold[order] = np.minimum(place, 2 * n_folds - 1 - place)
-        return fold[self.groups]
-
-
-def group_codes(groups: Any, n_rows: int) -> np.ndarray:
-    """Codes from 0 for one column of groups, or for the combinations of several. A gap is a group too."""
-    if groups is None:
-        return np.arange(n_rows)
-    frame = groups if isinstance(groups, pd.DataFrame) else pd.DataFrame(np.asarray(groups))
-    if len(frame) != n_rows:
-        raise DataError(f"groups has {len(frame):,} rows, but X has {n_rows:,}.")
-    return (
-        frame.groupby([values for _, values in frame.items()], sort=False, dropna=False).ngroup().to_numpy()
-    )
-
-
-def strata_of(labels: np.ndarray, is_class: bool) -> np.ndarray:
-    """Classes, or tenths of a number's range; a missing label is a stratum of its own."""
-    known = ~np.isnan(labels)
-    if not is_class and known.any():
-        labels = np.searchsorted(np.quantile(labels[known], np.linspace(0.1, 0.9, 9)), labels)
-    return np.where(known, labels + 2, 0).astype(int)
-
-
 def _need_two(structure: Structure) -> None:
     if structure.n_groups < 2:
         what = "1 sample" if len(structure.groups) == 1 else "one group, or copies of one row"
@@ -103,9 +41,7 @@ def fold_plan(structure: Structure, n_folds: int, rng: np.random.Generator) -> P
     if structure.time is not None:
         fold = structure.folds(2 * n_folds, rng)
         if not fold.any():
-            raise DataError(
-                "Every row has the same time, or shares a group with the latest one: none is earlier."
-            )
+            raise DataError("Every row has the same time, or shares a group with the latest one: none is earlier.")
         later = np.unique(fold)[1:][-n_folds:, None]
         return Plan((fold < later).astype(np.uint8), fold == later, f"{len(later)} folds in time order")
     n_folds = min(n_folds, structure.n_groups)
@@ -143,14 +79,8 @@ def _splitter_plan(cv: Any, X: Any, y: np.ndarray, groups: np.ndarray | None) ->
             validation[fold, validated] = True
     except (TypeError, IndexError, ValueError) as error:
         raise SettingError(f"cv could not split the table: {error}") from error
-    if (
-        not splits
-        or (validation & (training > 0)).any()
-        or not (training.any(1).all() and validation.any(1).all())
-    ):
-        raise SettingError(
-            "Each split of cv needs training rows and validation rows, and no row may be both."
-        )
+    if not splits or (validation & (training > 0)).any() or not (training.any(1).all() and validation.any(1).all()):
+        raise SettingError("Each split of cv needs training rows and validation rows, and no row may be both.")
     return Plan(training, validation, f"{len(splits)} given splits")
 
 

@@ -50,20 +50,26 @@ class Problem:
     def validation_rows(self) -> np.ndarray:
         """On a large table a sample is enough to stop and to choose by."""
         most = min(_MOST_VALIDATION_ROWS, max(_MOST_VALIDATION_CELLS // self.tasks.n_outputs, 5000))
-        return sample_rows(np.flatnonzero(self.plan.validation.any(0) & self.labelled), most)
+        rows = np.flatnonzero(self.plan.validation.any(0) & self.labelled)
+        if not len(rows):
+            raise DataError("No validation row has both a label and a weight above zero.")
+        return sample_rows(rows, most)
 
     @property
     def validation_loss(self) -> Callable[[np.ndarray], np.ndarray]:
         return self.objective.on(self.labels[self.validation_rows], self.weights[self.validation_rows])
+
+    def in_own_units(self, loss: float) -> float:
+        """A single number's mean squared error as its RMSE. Other losses need no change."""
+        task, *others = self.tasks.main
+        return loss if others or task.classes is not None else float(task.spread * np.sqrt(loss))
 
     def fold_rows(self, fold: int, most: int, task: int) -> tuple[np.ndarray, np.ndarray]:
         """At most `most` of the rows that a fold trains a task on, and their weights."""
         usable = (self.plan.training[fold] > 0) & (self.weights > 0) & ~np.isnan(self.labels[:, task])
         if not usable.any():
             name = self.tasks.tasks[task].name
-            raise DataError(
-                f"Too few rows have a label for {name} and a weight: a fold has none to train on."
-            )
+            raise DataError(f"Too few rows have a label for {name} and a weight: a fold has none to train on.")
         rows = sample_rows(np.flatnonzero(usable), most)
         return rows, self.plan.training[fold, rows] * self.weights[rows].astype(np.float64)
 
@@ -72,10 +78,7 @@ class Problem:
         everything, n_folds = range(len(self.n_levels)), self.plan.n_folds
         views = range(n_folds if chosen is not None or self.statistics.sources else 1)
         columns = [
-            [
-                *(everything if chosen is None else chosen[fold]),
-                *self.statistics.columns_of(fold, len(everything)),
-            ]
+            [*(everything if chosen is None else chosen[fold]), *self.statistics.columns_of(fold, len(everything))]
             for fold in views
         ]
         n_levels = [*self.n_levels, *[0] * self.statistics.n_columns]

@@ -1,7 +1,8 @@
 """One setting of a table network: its strengths, as a recipe of the parts that users import."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from leanfit.regularizers.averaging import WeightAverage
 from leanfit.regularizers.base import Regularizer
@@ -9,6 +10,17 @@ from leanfit.regularizers.dropout import Dropout
 from leanfit.regularizers.penalties import L1, L2, WeightDecay
 from leanfit.regularizers.recipe import Recipe
 from leanfit.regularizers.stopping import EarlyStopping
+
+# The fields of a setting that regularise, with their names in the ledger.
+REGULARIZERS = {
+    "weight_decay": "weight decay",
+    "dropout": "dropout",
+    "input_dropout": "input dropout",
+    "l1": "L1",
+    "l2": "L2",
+    "weight_average": "weight averaging",
+    "early_stopping": "early stopping",
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,10 @@ class Setting:
     weight_average: float = 0.0
     early_stopping: bool = False
     patience: float = math.inf
+
+    def without(self, *names: str) -> Self:
+        off: dict[str, Any] = dict.fromkeys(names, 0)
+        return replace(self, **off)
 
     def recipe(self, used: frozenset[str]) -> Recipe:
         """`used` names the strengths that some member of the population has, since even a part at zero costs time."""

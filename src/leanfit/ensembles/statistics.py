@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from leanfit.data.targets import Tasks
+
 MANY_LEVELS = 24
 _MOST_OUTPUTS, _INNER_PARTS = 6, 8
 
@@ -53,34 +55,30 @@ def _prior_weight(sums: np.ndarray, counts: np.ndarray) -> float:
 
 
 def fit_statistics(
-    table: np.ndarray, n_levels: Sequence[int], targets: np.ndarray, weights: np.ndarray, groups: np.ndarray,
-    rng: np.random.Generator,
+    table: np.ndarray, n_levels: Sequence[int], tasks: Tasks, labels: np.ndarray, training: np.ndarray,
+    weights: np.ndarray, groups: np.ndarray, rng: np.random.Generator,
 ) -> Statistics:  # fmt: skip
-    """Fill the table's spare columns. `targets` is (rows, outputs), and `weights` (folds, rows) are for training."""
-    pairs = summarised(n_levels, targets.shape[1])
+    """Fill the table's spare columns. `training` is the plan's (folds, rows), and `weights` has one for each row."""
+    pairs = summarised(n_levels, tasks.n_outputs)
     part = rng.integers(_INNER_PARTS, size=groups.max() + 1)[groups]
-    means = [np.zeros((len(weights), n_levels[source]), np.float32) for source, _ in pairs]
+    means = [np.zeros((len(training), n_levels[source]), np.float32) for source, _ in pairs]
     for i, (source, output) in enumerate(pairs):
-        known, labelled, size = ~np.isnan(table[:, source]), ~np.isnan(targets[:, output]), n_levels[source]
-        level, target = (
-            np.where(known, table[:, source], 0).astype(np.intp),
-            np.nan_to_num(targets[:, output]),
-        )
-        for fold, own in enumerate(weights * labelled):
+        wanted = tasks.dense_output(labels, output)
+        known, labelled, size = ~np.isnan(table[:, source]), ~np.isnan(wanted), n_levels[source]
+        level, target = (np.where(known, table[:, source], 0).astype(np.intp), np.nan_to_num(wanted))
+        for fold, own in enumerate(training * (weights * labelled)):
             if not own.any():
                 continue
             own = own / own[own > 0].mean()
             centred = target - np.average(target, weights=own)
             standard = centred / (np.sqrt(np.average(centred**2, weights=own)) or 1.0)
             sums, counts = (
-                np.bincount(part * size + level, values * known, _INNER_PARTS * size).reshape(
-                    _INNER_PARTS, size
-                )
+                np.bincount(part * size + level, values * known, _INNER_PARTS * size).reshape(_INNER_PARTS, size)
                 for values in (own * standard, own)
             )
             prior = _prior_weight(sums.sum(0), counts.sum(0))
             means[i][fold] = sums.sum(0) / (counts.sum(0) + prior)
             others = (sums.sum(0) - sums) / (counts.sum(0) - counts + prior)
-            column = len(n_levels) + i * len(weights) + fold
+            column = len(n_levels) + i * len(training) + fold
             table[:, column] = np.where(own > 0, others[part, level], means[i][fold, level]) * known
     return Statistics([source for source, _ in pairs], means)

@@ -47,9 +47,7 @@ class RecipeTrainer(Trainer):
 
     def _attach(self) -> None:
         self._attached.close()  # The search for a batch size begins training more than once.
-        run = self.recipe.attach(
-            self.model_wrapped, self.optimizer, self.state.max_steps, seed=self.args.seed
-        )
+        run = self.recipe.attach(self.model_wrapped, self.optimizer, self.state.max_steps, seed=self.args.seed)
         self.run = self._attached.enter_context(run)
         self._attached.callback(setattr, self, "run", None)
         if self._resumed_from:

@@ -28,9 +28,7 @@ class RecipeCallback(Callback):
         run: The run, once training has started.
     """
 
-    def __init__(
-        self, recipe: Regularizer, monitor: str | None = "val_loss", seed: int | None = None
-    ) -> None:
+    def __init__(self, recipe: Regularizer, monitor: str | None = "val_loss", seed: int | None = None) -> None:
         self.recipe, self.monitor, self.seed = Recipe(recipe), monitor, seed
         self.run: Run | None = None
         self._saved: dict[str, Any] = {}
@@ -40,16 +38,11 @@ class RecipeCallback(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if len(trainer.optimizers) != 1 or not pl_module.automatic_optimization:
-            raise SettingError(
-                "RecipeCallback needs automatic optimisation. Use recipe.attach in your module."
-            )
+            raise SettingError("RecipeCallback needs automatic optimisation. Use recipe.attach in your module.")
         steps, strategy = trainer.estimated_stepping_batches, trainer.strategy
         assert strategy.model is not None
         self.run = run = self.recipe.attach(
-            strategy.model,
-            trainer.optimizers[0],
-            int(steps) if 0 < steps < math.inf else None,
-            seed=self.seed,
+            strategy.model, trainer.optimizers[0], int(steps) if 0 < steps < math.inf else None, seed=self.seed
         )
         self._training, self._asked_to_stop = ExitStack(), False
         self._training.enter_context(run)

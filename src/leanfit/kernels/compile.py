@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -16,6 +17,14 @@ REGISTERS = 32 if "+avx512f" in _FEATURES or "+neon" in _FEATURES else 16
 HAS_BF16 = "+avx512bf16" in _FEATURES
 
 
+def is_compiled() -> bool:
+    """Whether an earlier process left the training kernel on disk."""
+    from leanfit.kernels.perceptron import run_members
+
+    folder = run_members.stats.cache_path
+    return folder is not None and any(Path(folder).glob("perceptron.run_members*"))
+
+
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only other kernels call."""
     return numba.njit(
@@ -25,9 +34,7 @@ def helper(function: Callable[..., Any]) -> Any:
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a serial function that releases the GIL, and keep the machine code on disk."""
-    compiled = numba.njit(
-        function, nogil=True, error_model="numpy", fastmath=_FAST_MATH, no_cfunc_wrapper=True
-    )
+    compiled = numba.njit(function, nogil=True, error_model="numpy", fastmath=_FAST_MATH, no_cfunc_wrapper=True)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
         compiled.enable_caching()
     return compiled

@@ -8,7 +8,7 @@ from numba import float32
 from leanfit.kernels.compile import kernel
 
 # With t = (value − origin) × slope: t; t softly clipped to ±3; t clipped to [0, 1]; t is 0; t is missing.
-RAW, SOFT, RAMP, LEVEL, MISSING = range(5)
+RAW, SOFT, RAMP, LEVEL, MISSING = SHAPES = range(5)
 
 
 @kernel

@@ -44,9 +44,7 @@ def _count(_: Any, address: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         integer = ir.IntType(64)
-        return builder.atomic_rmw(
-            "add", builder.inttoptr(args[0], integer.as_pointer()), integer(1), "seq_cst"
-        )
+        return builder.atomic_rmw("add", builder.inttoptr(args[0], integer.as_pointer()), integer(1), "seq_cst")
 
     return types.int64(types.int64), emit
 
@@ -61,9 +59,7 @@ def claim(thread: int, cursors: np.ndarray, n_tasks: int) -> int:
     n_threads = len(cursors)
     for turn in range(n_threads):
         owner = (thread + turn) % n_threads
-        task = owner * n_tasks // n_threads + _count(
-            np.int64(cursors.ctypes.data) + owner * cursors.strides[0]
-        )
+        task = owner * n_tasks // n_threads + _count(np.int64(cursors.ctypes.data) + owner * cursors.strides[0])
         if task < (owner + 1) * n_tasks // n_threads:
             return task
     return -1

@@ -83,6 +83,4 @@ def muon_step(
         _inverse_root(gram, root, side, scratch)
     left, right = (ahead, root) if tall else (root, ahead)
     multiply(left, right, direction, rows, side, columns, PLAIN, bf16, scratch)
-    _accumulate(
-        weight, 1.0, -rate * math.sqrt(columns / (_sum_of_squares(direction, size) + TINY)), direction, size
-    )
+    _accumulate(weight, 1.0, -rate * math.sqrt(columns / (_sum_of_squares(direction, size) + TINY)), direction, size)

@@ -34,24 +34,11 @@ def _drop(source: int, target: int, width: int, first_position: int, key: int, r
 
 @helper
 def _activate(
-    units: int,
-    slopes: int,
-    bias: int,
-    width: int,
-    sharpness: float,
-    first_position: int,
-    key: int,
-    rate: float,
+    units: int, slopes: int, bias: int, width: int, sharpness: float, first_position: int, key: int, rate: float
 ) -> None:
     """Add the bias, apply z·clip(½ + sharpness·z, 0, 1) and dropout in place, and keep the derivative."""
     h, slope, b = floats_at(units), floats_at(slopes), floats_at(bias)
-    cut, kept, sharp, zero, one = (
-        cutoff(rate),
-        float32(1 / (1 - rate)),
-        float32(sharpness),
-        float32(0),
-        float32(1),
-    )
+    cut, kept, sharp, zero, one = (cutoff(rate), float32(1 / (1 - rate)), float32(sharpness), float32(0), float32(1))
     for j in range(width):
         z = h[j] + b[j]
         gate = float32(0.5) + sharp * z
@@ -74,9 +61,7 @@ def _loss_and_gradient(outputs: int, targets: int, size: int, kind: int, weight:
         for j in range(size):
             below = out[j] - top
             loss -= wanted[j] * below
-            out[j] = (
-                float32(0) if below < -20 else math.exp(below)
-            )  # Less would feed denormals to the products.
+            out[j] = float32(0) if below < -20 else math.exp(below)  # Less would feed denormals to the products.
             total += out[j]
         for j in range(size):
             out[j] = factor * (out[j] / total - wanted[j])
@@ -93,11 +78,7 @@ def _loss_and_gradient(outputs: int, targets: int, size: int, kind: int, weight:
 @helper
 def _scale_rows(source: int, target: int, scale: int, rows: int, width: int) -> None:
     for i in range(rows):
-        row, out, factor = (
-            floats_at(source + 4 * i * width),
-            floats_at(target + 4 * i * width),
-            floats_at(scale)[i],
-        )
+        row, out, factor = (floats_at(source + 4 * i * width), floats_at(target + 4 * i * width), floats_at(scale)[i])
         for j in range(width):
             out[j] = factor * row[j]
 
@@ -132,15 +113,7 @@ def _backward(
         multiply(below, upstream, gradient, n_in, n_rows, n_out, LEFT_TRANSPOSED, bf16, scratch)
         if depth:  # The layer's input is no longer needed, so its gradient takes its place.
             multiply(
-                upstream,
-                layers[depth, WEIGHT] + matrix,
-                below,
-                n_rows,
-                n_out,
-                n_in,
-                RIGHT_TRANSPOSED,
-                bf16,
-                scratch,
+                upstream, layers[depth, WEIGHT] + matrix, below, n_rows, n_out, n_in, RIGHT_TRANSPOSED, bf16, scratch
             )
             passed, slopes = floats_at(below), floats_at(after(below, n_rows * n_in))
             for j in range(n_rows * n_in):
@@ -181,14 +154,7 @@ def run_members(
         batch = np.int64(x.ctypes.data) + 4 * views[member] * x.shape[1] * n_features
         for i in range(n_rows):
             start = rows[i] * n_features
-            _drop(
-                batch + 4 * start,
-                scratch + 4 * i * n_features,
-                n_features,
-                start,
-                keys[0, member],
-                rates[0, member],
-            )
+            _drop(batch + 4 * start, scratch + 4 * i * n_features, n_features, start, keys[0, member], rates[0, member])
         first = 4 * member * n_features * layers[0, N_OUT]
         own_scale = scale + 4 * member * n_features
         _scale_rows(layers[0, WEIGHT] + first, folded, own_scale, n_features, layers[0, N_OUT])
@@ -213,13 +179,8 @@ def run_members(
             if len(targets):
                 wanted = np.int64(targets.ctypes.data) + 4 * row * n_out
                 for head in range(len(heads)):
-                    start, weight_here = (
-                        4 * heads[head, 0],
-                        row_weights[member, row] * head_weights[member, head],
-                    )
-                    total += _loss_and_gradient(
-                        at + start, wanted + start, heads[head, 1], heads[head, 2], weight_here
-                    )
+                    start, weight_here = (4 * heads[head, 0], row_weights[member, row] * head_weights[member, head])
+                    total += _loss_and_gradient(at + start, wanted + start, heads[head, 1], heads[head, 2], weight_here)
             else:
                 for j in range(n_out):
                     out[member, row, j] = floats_at(at)[j]

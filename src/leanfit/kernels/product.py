@@ -48,9 +48,7 @@ def _pair_along_rows(source: int, rows: int, length: int, target: int) -> None:
 
 
 @helper
-def _pack_rows(
-    source: int, rows: int, step: int, length: int, target: int, target_step: int, bf16: bool
-) -> None:
+def _pack_rows(source: int, rows: int, step: int, length: int, target: int, target_step: int, bf16: bool) -> None:
     """Copy the start of each row; for bf16, each two rows become one row of pairs."""
     for row in range((rows + 1) // 2 if bf16 else rows):
         words = words_at(target + 4 * row * target_step)

@@ -55,7 +55,8 @@ def _tile(rows: int, vectors: int, bf16: bool) -> Any:
 
     @intrinsic
     def tile(
-        _: Any, a: Any, row_step: Any, sum_step: Any, b: Any, depth: Any, c: Any, c_step: Any, n_rows: Any, n_columns: Any
+        _: Any, a: Any, row_step: Any, sum_step: Any, b: Any, depth: Any, c: Any, c_step: Any,
+        n_rows: Any, n_columns: Any
     ) -> Any:  # fmt: skip
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
             a, row_step, sum_step, b, depth, c, c_step, n_rows, n_columns = args
@@ -72,9 +73,7 @@ def _tile(rows: int, vectors: int, bf16: bool) -> Any:
                 right = [builder.load(vector_at(b_row, number), align=4) for number in range(vectors)]
                 a_column = builder.gep(a, [builder.mul(loop.index, sum_step)])
                 for row, totals in zip(used, sums, strict=True):
-                    left = _broadcast(
-                        builder, builder.load(builder.gep(a_column, [builder.mul(row, row_step)]))
-                    )
+                    left = _broadcast(builder, builder.load(builder.gep(a_column, [builder.mul(row, row_step)])))
                     for vector, total in zip(right, totals, strict=True):
                         builder.store(_multiply_add(builder, left, vector, builder.load(total), bf16), total)
 
@@ -85,15 +84,7 @@ def _tile(rows: int, vectors: int, bf16: bool) -> Any:
                 for row, totals in zip(used, sums, strict=True):
                     place = vector_at(builder.gep(c, [builder.mul(row, c_step)]), number)
                     store = f"llvm.masked.store.v{LANES}f32.p0"
-                    _call(
-                        builder,
-                        store,
-                        ir.VoidType(),
-                        builder.load(totals[number]),
-                        place,
-                        ir.IntType(32)(4),
-                        inside,
-                    )
+                    _call(builder, store, ir.VoidType(), builder.load(totals[number]), place, ir.IntType(32)(4), inside)
 
         return types.void(*[types.int64] * 9), emit
 

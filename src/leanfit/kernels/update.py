@@ -54,9 +54,7 @@ def _threshold(weight: int, size: int, amount: float) -> None:
 
 
 @helper
-def _adaptive_threshold(
-    weight: int, second: int, size: int, amount: float, unbias: float, epsilon: float
-) -> None:
+def _adaptive_threshold(weight: int, second: int, size: int, amount: float, unbias: float, epsilon: float) -> None:
     w, v = floats_at(weight), floats_at(second)
     limit, factor, eps = float32(amount), float32(unbias), float32(epsilon)
     for i in range(size):
@@ -92,41 +90,12 @@ def run_update(
             operation, at, n = instructions[i, 0], instructions[i, 2:], numbers[i]
             weight, amount = instructions[i, 1] + offset, amounts[i, member]
             if operation == ADAM:
-                _adam(
-                    weight,
-                    at[0] + offset,
-                    at[1] + offset,
-                    at[2] + offset,
-                    size,
-                    amount,
-                    n[0],
-                    n[1],
-                    n[2],
-                    n[3],
-                )
+                _adam(weight, at[0] + offset, at[1] + offset, at[2] + offset, size, amount, n[0], n[1], n[2], n[3])
             elif operation == MUON:
                 rows, columns = int(n[0]), int(n[1])
                 square = 4 * member * min(rows, columns) ** 2
-                gradient, momentum, gram, root = (
-                    at[0] + offset,
-                    at[1] + offset,
-                    at[2] + square,
-                    at[3] + square,
-                )
-                muon_step(
-                    weight,
-                    gradient,
-                    momentum,
-                    gram,
-                    root,
-                    rows,
-                    columns,
-                    amount,
-                    n[2],
-                    n[3],
-                    n[4] > 0,
-                    scratch,
-                )
+                gradient, momentum, gram, root = (at[0] + offset, at[1] + offset, at[2] + square, at[3] + square)
+                muon_step(weight, gradient, momentum, gram, root, rows, columns, amount, n[2], n[3], n[4] > 0, scratch)
             elif amount == 0:
                 continue
             elif operation == SHRINK:

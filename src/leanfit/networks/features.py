@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from leanfit.kernels.features import LEVEL, MISSING, RAMP, RAW, SOFT, expand
+from leanfit.kernels.features import LEVEL, MISSING, RAMP, RAW, SHAPES, SOFT, expand
 
 MAX_LEVELS = 72  # Rarer categories get no input of their own.
 _SAMPLE_ROWS = 8192
@@ -54,8 +54,7 @@ def column_features(sample: np.ndarray, source: int, n_levels: int, bins: int | 
             )
         if len(edges) > 2:
             features += [
-                Feature(source, RAMP, low, 1 / max(gap, 1e-30))
-                for low, gap in zip(edges, np.diff(edges), strict=False)
+                Feature(source, RAMP, low, 1 / max(gap, 1e-30)) for low, gap in zip(edges, np.diff(edges), strict=False)
             ]
     return features
 
@@ -69,6 +68,17 @@ class Features:
     origin: np.ndarray
     slope: np.ndarray
     centre: np.ndarray
+
+    def __post_init__(self) -> None:
+        arrays = (self.source, self.shape, self.origin, self.slope, self.centre)
+        kinds = [(array.dtype.name, array.shape) for array in arrays]
+        wanted = [(kind, self.source.shape[:2]) for kind in ("int32", "int32", "float32", "float32", "float32")]
+        if kinds != wanted or self.source.ndim != 2 or self.source.min() < 0 or not np.isin(self.shape, SHAPES).all():
+            raise ValueError("The features' arrays do not fit each other.")
+
+    @cached_property
+    def _last_source(self) -> int:
+        return int(self.source.max())
 
     @classmethod
     def fit(
@@ -85,16 +95,13 @@ class Features:
         own = {c: column_features(sample[:, c], c, n_levels[c], bins) for c in set().union(*columns)}
         views = [[feature for column in chosen for feature in own[column]] for chosen in columns]
         width = max(1, *map(len, views))
-        source, shape, origin, slope = np.array(
-            [view + [_PADDING] * (width - len(view)) for view in views]
-        ).transpose(2, 0, 1)
-        whole = [np.ascontiguousarray(array, np.int32) for array in (source, shape)]
-        features = cls(
-            *whole, *(np.ascontiguousarray(array, np.float32) for array in (origin, slope, 0 * slope))
+        source, shape, origin, slope = np.array([view + [_PADDING] * (width - len(view)) for view in views]).transpose(
+            2, 0, 1
         )
+        whole = [np.ascontiguousarray(array, np.int32) for array in (source, shape)]
+        features = cls(*whole, *(np.ascontiguousarray(array, np.float32) for array in (origin, slope, 0 * slope)))
         sums = sum(
-            features(table, part).sum(1, dtype=np.float64)
-            for part in np.array_split(rows, 1 + len(rows) // 512)
+            features(table, part).sum(1, dtype=np.float64) for part in np.array_split(rows, 1 + len(rows) // 512)
         )
         known = (~np.isnan(sample)).sum(0)[features.source]
         features.centre[:] = sums / np.maximum(np.where(features.shape == MISSING, len(rows), known), 1)
@@ -108,9 +115,9 @@ class Features:
     def width(self) -> int:
         return int(self.source.shape[1])
 
-    def view(
-        self, table: np.ndarray, rows: np.ndarray, view: int, out: np.ndarray | None = None
-    ) -> np.ndarray:
+    def view(self, table: np.ndarray, rows: np.ndarray, view: int, out: np.ndarray | None = None) -> np.ndarray:
+        if table.shape[1] <= self._last_source:
+            raise ValueError(f"Expected {self._last_source + 1} columns or more, got shape {table.shape}.")
         out = np.empty((len(rows), self.width), np.float32) if out is None else out
         expand(
             table,

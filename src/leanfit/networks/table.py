@@ -47,10 +47,18 @@ class TableNetwork(nn.Module):
         self.register_buffer("sharpness", tensors["sharpness"])
         depth = sum(name.endswith(".weight") for name in tensors)
         self.stack = [
-            MemberLinear(tensors[f"layers.{i}.weight"], tensors[f"layers.{i}.bias"], i == 0)
-            for i in range(depth)
+            MemberLinear(tensors[f"layers.{i}.weight"], tensors[f"layers.{i}.bias"], i == 0) for i in range(depth)
         ]
         self.layers = nn.ModuleList(self.stack)
+        size, shapes = len(self.scale), {"scale": self.widths[:1], "views": [], "sharpness": []}
+        for i, (n_in, n_out) in enumerate(pairwise(self.widths)):
+            shapes |= {f"layers.{i}.weight": [n_in, n_out], f"layers.{i}.bias": [n_out]}
+        for name, tensor in tensors.items():  # The kernel reads by address, and trusts these.
+            dtype = torch.int64 if name == "views" else torch.float32
+            if tensor.shape != (size, *shapes[name]) or tensor.dtype != dtype or not (depth and tensor.numel()):
+                raise ValueError(
+                    f"{name} should be {dtype} of shape {(size, *shapes[name])}, got {tuple(tensor.shape)}."
+                )
 
     @classmethod
     def initial(
@@ -71,18 +79,13 @@ class TableNetwork(nn.Module):
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], views: np.ndarray) -> Self:
-        tensors = {
-            name: torch.from_numpy(np.array(array, np.float32, order="C")) for name, array in arrays.items()
-        }
+        tensors = {name: torch.from_numpy(np.array(array, np.float32, order="C")) for name, array in arrays.items()}
         return cls({**tensors, "views": torch.from_numpy(np.array(views, np.int64))})
 
     def members(self, chosen: np.ndarray) -> Self:
         """A copy on the CPU with only the chosen members."""
         return type(self)(
-            {
-                name: torch.from_numpy(tensor.cpu().numpy()[chosen])
-                for name, tensor in self.state_dict().items()
-            }
+            {name: torch.from_numpy(tensor.cpu().numpy()[chosen]) for name, tensor in self.state_dict().items()}
         )
 
     @property
@@ -120,19 +123,14 @@ class TableNetwork(nn.Module):
     ) -> None:  # fmt: skip
         training, widths, views = len(targets) > 0, self.widths, self.views.numpy()
         if x.shape[2] != widths[0] or not 0 <= views.min() <= views.max() < len(x):
-            raise ValueError(
-                f"Expected {views.max() + 1} view(s) of {widths[0]} features, got shape {x.shape}."
-            )
+            raise ValueError(f"Expected {views.max() + 1} view(s) of {widths[0]} features, got shape {x.shape}.")
 
         def gradient_address(parameter: Tensor) -> int:
             if training and parameter.grad is None:
                 parameter.grad = torch.empty_like(parameter)
             return parameter.grad.data_ptr() if training and parameter.grad is not None else 0
 
-        keys, rates = (
-            np.zeros((len(self.stack), len(views)), np.int64),
-            np.zeros((len(self.stack), len(views))),
-        )
+        keys, rates = (np.zeros((len(self.stack), len(views)), np.int64), np.zeros((len(self.stack), len(views))))
         layers = np.empty((len(self.stack), 6), np.int64)
         for i, layer in enumerate(self.stack):
             weight, bias = layer.weight, layer.bias
@@ -147,8 +145,9 @@ class TableNetwork(nn.Module):
                 keys[i], rates[i] = layer.input_masks.keys(), layer.input_masks.rates()
         work = len(views) * x.shape[1] * sum(a * b for a, b in pairwise(widths)) * (3 if training else 1)
         spread(
-            perceptron.run_members, np.ascontiguousarray(x, np.float32), views, np.ascontiguousarray(row_weights, np.float32),
-            layers, self.scale.data_ptr(), gradient_address(self.scale), self.sharpness.numpy(), keys, rates,
+            perceptron.run_members, np.ascontiguousarray(x, np.float32), views,
+            np.ascontiguousarray(row_weights, np.float32), layers,
+            self.scale.data_ptr(), gradient_address(self.scale), self.sharpness.numpy(), keys, rates,
             np.ascontiguousarray(targets, np.float32), heads, np.ascontiguousarray(head_weights, np.float32), bf16, out,
             tasks=min(len(views), 1 + work // _WORTH_A_THREAD),
             scratch_floats=perceptron.perceptron_scratch_floats(x.shape[1], widths),

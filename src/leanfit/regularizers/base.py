@@ -43,12 +43,8 @@ class Regularizer:
         shown = []
         for spec in sorted(fields(self), key=lambda spec: spec.kw_only is True):
             value = getattr(self, spec.name)
-            if spec.repr and (
-                spec.default is MISSING or "rule" in spec.metadata or value is not spec.default
-            ):
-                shown.append(
-                    f"{spec.name}={value:.4g}" if isinstance(value, float) else f"{spec.name}={value!r}"
-                )
+            if spec.repr and (spec.default is MISSING or "rule" in spec.metadata or value is not spec.default):
+                shown.append(f"{spec.name}={value:.4g}" if isinstance(value, float) else f"{spec.name}={value!r}")
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def rules(self) -> dict[str, Rule]:

@@ -86,9 +86,7 @@ class Dropout(Regularizer):
                 hooks.take_over(layer, source)
             else:
                 if source is not None and not self.inverted and not _can_fold(site.run.model, layer):
-                    raise SettingError(
-                        f"Dropout(inverted=False) cannot fold its factor into {name!r}. Use on=."
-                    )
+                    raise SettingError(f"Dropout(inverted=False) cannot fold its factor into {name!r}. Use on=.")
                 site.before_forward(layer, partial(hooks.before_layer, source, position))
         if site.run.hooked:
             site.before_forward(site.run.model, hooks.before_model)
@@ -125,9 +123,7 @@ class _Hooks:
         named = isinstance(self._part.hidden, Mapping) and source.rate != 0
         return self._part.inputs if module in self._on_inputs and not named else source.rate
 
-    def before_layer(
-        self, source: MaskSource | None, position: int, layer: Any, args: Any, kwargs: Any
-    ) -> Any:
+    def before_layer(self, source: MaskSource | None, position: int, layer: Any, args: Any, kwargs: Any) -> Any:
         if self._first is None:
             self._first = layer
             self._on_inputs.add(layer)

@@ -1,5 +1,6 @@
 """Random masks for the dropout family, drawn from a site's own stream."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +10,10 @@ from torch import Tensor
 
 from leanfit.errors import TrainingError
 from leanfit.kernels.masks import fill_masks
-from leanfit.regularizers.site import Site
+from leanfit.regularizers.site import Site, scramble
 
 
-def hashed_masks(
-    keys: np.ndarray, rates: np.ndarray, size: int, inverted: bool, device: torch.device
-) -> Tensor:
+def hashed_masks(keys: np.ndarray, rates: np.ndarray, size: int, inverted: bool, device: torch.device) -> Tensor:
     """`kernels.masks.fill_masks` in plain PyTorch, for any device."""
     low_bits = 0xFFFFFFFF
     own_keys, own_rates = (torch.as_tensor(values, device=device)[:, None] for values in (keys, rates))
@@ -30,7 +29,8 @@ class MaskSource:
 
     def __init__(self, site: Site, name: str, rate: Any, inverted: bool = True) -> None:
         self.site, self.name, self.rate, self.inverted = site, name, rate, inverted
-        self._draw, self._step, self._passes = 0, -1, 0
+        self._layer = zlib.crc32(name.encode())
+        self._step, self._passes, self._since_backward = -1, 0, 0
 
     def rates(self) -> np.ndarray:
         return self.site.per_member(self.rate)
@@ -38,16 +38,19 @@ class MaskSource:
     def keys(self) -> np.ndarray:
         """Each member's key for the next mask. Gradient checkpointing gets the forward pass's again."""
         if torch._C._current_graph_task_id() == -1:
-            self._passes = self._passes + 1 if self._step == self.site.run.step else 1
-            self._draw, self._step = self.site.next_draw(), self.site.run.step
-        elif self._passes > 1:
+            if self._step != self.site.run.step:
+                self._step, self._passes, self._since_backward = self.site.run.step, 0, 0
+            self._passes += 1
+            self._since_backward += 1
+        elif self._since_backward > 1:
             raise TrainingError(
                 f"{self.site.name} cannot repeat its mask for {self.name!r}: under gradient checkpointing, "
                 "a layer may run only once before each backward pass."
             )
         else:
-            self._passes = 0
-        return self.site.keys(self._draw)
+            self._since_backward = 0
+        # Numbered by layer and step, so that what other layers and members draw changes nothing.
+        return self.site.keys(scramble(self._step << 32 | self._layer) + self._passes)
 
     def masks(self, shape: Sequence[int], like: Tensor, rates: np.ndarray | None = None) -> Tensor:
         """A mask for each member: (members, *shape), on the device and in the precision of `like`."""

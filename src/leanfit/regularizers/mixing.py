@@ -9,14 +9,7 @@ import torch
 from torch import Generator, Tensor
 
 from leanfit.errors import DataError, SettingError
-from leanfit.regularizers.batch import (
-    BatchPart,
-    along_rows,
-    check_classes,
-    random_boxes,
-    require_floats,
-    soft_targets,
-)
+from leanfit.regularizers.batch import BatchPart, along_rows, check_classes, random_boxes, require_floats, soft_targets
 from leanfit.regularizers.site import Site
 from leanfit.regularizers.strengths import Strength, strength_field
 

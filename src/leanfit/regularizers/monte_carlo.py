@@ -61,9 +61,7 @@ def monte_carlo(
             output = model(*args, **kwargs)
             output = output if transform is None else transform(output)
             if not isinstance(output, Tensor):
-                raise SettingError(
-                    f"The model gave a {type(output).__name__}. Pick a tensor with transform=."
-                )
+                raise SettingError(f"The model gave a {type(output).__name__}. Pick a tensor with transform=.")
             change = output.to(torch.promote_types(output.dtype, torch.float32)) - mean
             mean, squares = mean + change / count, squares + change.square() * (1 - 1 / count)
     if not squares.any():

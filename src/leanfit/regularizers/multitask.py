@@ -24,9 +24,7 @@ def _binary(output: Tensor, target: Tensor) -> Tensor:
 
 
 def _classes(output: Tensor, target: Tensor) -> Tensor:
-    return functional.cross_entropy(
-        output, target.long() if target.ndim < output.ndim else target, reduction="none"
-    )
+    return functional.cross_entropy(output, target.long() if target.ndim < output.ndim else target, reduction="none")
 
 
 _KINDS: dict[str, Loss] = {"regression": _squared_error, "binary": _binary, "classes": _classes}
@@ -74,9 +72,7 @@ class MultiTaskLoss(nn.Module):
         self.scales = dict(scales or {})
         for name, weight in self.fixed_weights.items():
             if name not in tasks or not 0 <= weight < math.inf:
-                raise SettingError(
-                    f"A weight is 0 or more, for one of {list(tasks)}; got {name!r}: {weight}."
-                )
+                raise SettingError(f"A weight is 0 or more, for one of {list(tasks)}; got {name!r}: {weight}.")
         for name, scale in self.scales.items():
             if tasks.get(name) != "regression" or not 0 < scale < math.inf:
                 raise SettingError(f"A scale is above 0, for a regression task; got {name!r}: {scale}.")
@@ -87,9 +83,7 @@ class MultiTaskLoss(nn.Module):
         losses, labelled = [], []
         for name, loss in self.losses.items():
             if name not in outputs or name not in targets:
-                raise DataError(
-                    f"Task {name!r} is not in both outputs {list(outputs)} and targets {list(targets)}."
-                )
+                raise DataError(f"Task {name!r} is not in both outputs {list(outputs)} and targets {list(targets)}.")
             mean, has_labels = _labelled_mean(loss, outputs[name], targets[name])
             losses.append(mean / self.scales.get(name, 1.0) ** 2)
             labelled.append(has_labels)

@@ -41,9 +41,7 @@ class WeightEdit(Edit):
     def change(self, function: Callable[[Tensor], Tensor]) -> None:
         """Apply `function` to the weight's distance from where it is pulled."""
         anchor = self.anchor
-        self.weight.copy_(
-            function(self.weight) if anchor is None else anchor + function(self.weight - anchor)
-        )
+        self.weight.copy_(function(self.weight) if anchor is None else anchor + function(self.weight - anchor))
 
 
 class _Shrink(WeightEdit):
@@ -94,19 +92,13 @@ class _Penalty(Regularizer):
     def start(self, site: Site) -> None:
         site.choose_weights(self.strength, stepped="penalty" not in self.needs())
         if self.toward == "initial":
-            site.state.update(
-                {name: site.with_members(w.detach()).clone() for name, w in site.parameters.items()}
-            )
+            site.state.update({name: site.with_members(w.detach()).clone() for name, w in site.parameters.items()})
 
     def _total(self, site: Site, size: Callable[[Tensor], Tensor]) -> Tensor:
         """Σ θ·size(w) for each member."""
         terms = []
         for name, weight in site.parameters.items():
-            distance = (
-                site.with_members(weight) - site.state[name]
-                if name in site.state
-                else site.with_members(weight)
-            )
+            distance = site.with_members(weight) - site.state[name] if name in site.state else site.with_members(weight)
             sizes, strength = (
                 size(distance.float() if distance.element_size() < 4 else distance),
                 site.value(site.strengths[name]),

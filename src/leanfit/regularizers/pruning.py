@@ -103,10 +103,7 @@ class Prune(Regularizer):
         fit = [
             name
             for name, weight in site.parameters.items()
-            if all(
-                isinstance(layer, kinds) or stores_outputs_last(layer)
-                for _, layer, _ in owners(model, weight)
-            )
+            if all(isinstance(layer, kinds) or stores_outputs_last(layer) for _, layer, _ in owners(model, weight))
         ]
         named = self.on is not None or isinstance(self.sparsity, Mapping)
         if self.pattern == "neuron" and not named and fit[-1:] == names[-1:]:
@@ -145,9 +142,7 @@ class Prune(Regularizer):
         axes = {name: output_axis(site.run.model, weight) for name, weight in site.parameters.items()}
         for member, budget in np.argwhere(levels > reached).tolist():
             names = budgets[budget][0]
-            weights = [
-                site.with_members(site.parameters[n].detach())[member].movedim(axes[n], 0) for n in names
-            ]
+            weights = [site.with_members(site.parameters[n].detach())[member].movedim(axes[n], 0) for n in names]
             masks = [site.state[name][member].movedim(axes[name], 0) for name in names]
             narrowed = next_masks(
                 list(map(_matrix, weights)), list(map(_matrix, masks)), levels[member, budget], self.pattern

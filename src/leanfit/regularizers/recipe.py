@@ -86,9 +86,7 @@ def _as_regularizer(part: Any) -> Regularizer:
         return part
     if callable(part) and not isinstance(part, type):
         return Augment(part)
-    raise SettingError(
-        f"A recipe holds regularizers, such as L2(1e-4), or functions of a batch; got {part!r}."
-    )
+    raise SettingError(f"A recipe holds regularizers, such as L2(1e-4), or functions of a batch; got {part!r}.")
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -67,9 +67,7 @@ class Run:
         #: In a population, each member's weight for each row of the batch. Parts that mix rows lower them.
         self.row_weights: Tensor | None = None
         self.fused = True
-        self._distributed = any(
-            isinstance(module, nn.parallel.DistributedDataParallel) for module in model.modules()
-        )
+        self._distributed = any(isinstance(module, nn.parallel.DistributedDataParallel) for module in model.modules())
         seed = zlib.crc32(torch.get_rng_state().numpy().tobytes()) if seed is None else seed
         self._seed_all(seed, [seed] if member_seeds is None else member_seeds)
         self.sites = [Site(name, part, self, position) for position, (name, part) in enumerate(parts.items())]
@@ -138,9 +136,7 @@ class Run:
     def penalty(self) -> Tensor:
         """The sum of the penalties that belong in the loss."""
         self._stepper.uncalled.pop("penalty", None)
-        terms = [
-            term.sum() for site in self._attached_sites() if (term := site.part.penalty(site)) is not None
-        ]
+        terms = [term.sum() for site in self._attached_sites() if (term := site.part.penalty(site)) is not None]
         return sum(terms[1:], terms[0]) if terms else torch.zeros(())
 
     def penalties(self) -> dict[str, float]:
@@ -168,9 +164,7 @@ class Run:
     def validate(self, measure: Callable[[], Any]) -> Any:
         """Call `measure()` on the averaged model in eval mode, let the parts see the value, and return it."""
         if not callable(measure):
-            raise SettingError(
-                "run.validate takes a function, such as `lambda: loss(model(x), y)`, and calls it."
-            )
+            raise SettingError("run.validate takes a function, such as `lambda: loss(model(x), y)`, and calls it.")
         with self.evaluating():
             return self.record(measure())
 
@@ -178,9 +172,7 @@ class Run:
         """The second half of `validate`, for a value measured inside `evaluating`."""
         values = torch.as_tensor(value, dtype=torch.float64).detach().flatten()
         if len(values) != len(self.alive):
-            raise SettingError(
-                f"Validation must give {len(self.alive)} number(s), got {len(values)}. Take the mean."
-            )
+            raise SettingError(f"Validation must give {len(self.alive)} number(s), got {len(values)}. Take the mean.")
         if self._distributed:  # Every process must stop at the same step.
             values = values.to(next(self.model.parameters()).device) / torch.distributed.get_world_size()
             torch.distributed.all_reduce(values)
@@ -218,26 +210,16 @@ class Run:
             self.member_keys[members],
         )
         for site in self.sites:
-            site.state.update(
-                {name: tensor[torch.from_numpy(members)] for name, tensor in site.state.items()}
-            )
+            site.state.update({name: tensor[torch.from_numpy(members)] for name, tensor in site.state.items()})
         self._stepper.plan()
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the run's state, to save beside the model's and the optimiser's before the run ends."""
         parts = {
-            site.name: {
-                "draws": site.draws,
-                "state": {name: tensor.clone() for name, tensor in site.state.items()},
-            }
+            site.name: {"draws": site.draws, "state": {name: tensor.clone() for name, tensor in site.state.items()}}
             for site in self._attached_sites()
         }
-        return {
-            "step": self.step,
-            "seeds": list(self._seeds),
-            "stopped": self.stopped.tolist(),
-            "parts": parts,
-        }
+        return {"step": self.step, "seeds": list(self._seeds), "stopped": self.stopped.tolist(), "parts": parts}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         def layout(state: Mapping[str, Tensor]) -> dict[str, Any]:
@@ -245,9 +227,7 @@ class Run:
 
         theirs = {name: layout(part["state"]) for name, part in saved["parts"].items()}
         if theirs != {site.name: layout(site.state) for site in self._attached_sites()}:
-            raise SettingError(
-                f"The saved state is of another recipe or model. Its parts are {list(theirs)}."
-            )
+            raise SettingError(f"The saved state is of another recipe or model. Its parts are {list(theirs)}.")
         self.step, self.stopped = saved["step"], np.array(saved["stopped"], bool)
         self._seed_all(saved["seeds"][0], saved["seeds"][1:])
         for site in self.sites:
@@ -258,8 +238,6 @@ class Run:
     def __repr__(self) -> str:
         lines = [f"Run at step {self.step}" + (f" of {self.steps}" if self.steps else "")]
         for site in self.sites:
-            touched = [*site.parameters, *site.layers] or [
-                "the batch" if "augment" in site.part.needs() else "the run"
-            ]
+            touched = [*site.parameters, *site.layers] or ["the batch" if "augment" in site.part.needs() else "the run"]
             lines += [f"  {site.part!r}", *(f"      {name or 'the model'}" for name in touched)]
         return "\n".join(lines)

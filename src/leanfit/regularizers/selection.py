@@ -35,9 +35,7 @@ def _modules_under(model: nn.Module, selector: Any) -> Iterator[tuple[str, nn.Mo
         yield name, module, inside[name]
 
 
-def _each(
-    model: nn.Module, on: Selector, what: str, find: Callable[[Any], dict[str, _Found]]
-) -> dict[str, _Found]:
+def _each(model: nn.Module, on: Selector, what: str, find: Callable[[Any], dict[str, _Found]]) -> dict[str, _Found]:
     found: dict[int, tuple[str, _Found]] = {}
     for selector in (on or [()]) if isinstance(on, list | tuple) else [on]:
         matched = find(selector)

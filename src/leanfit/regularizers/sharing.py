@@ -25,14 +25,10 @@ class TransposedLinear(nn.Linear):
 
 def _common_names(first: nn.Module, second: nn.Module, on: Selector) -> list[str]:
     ours, theirs = (dict(module.named_parameters(remove_duplicate=False)) for module in (first, second))
-    chosen = (
-        ours if on is None else select_parameters(first, on, stacked=False, weights_only=False, frozen=True)
-    )
+    chosen = ours if on is None else select_parameters(first, on, stacked=False, weights_only=False, frozen=True)
     names = [name for name in chosen if name in theirs]
     if not names:
-        raise SettingError(
-            f"The modules have no parameter name in common: {list(chosen)} and {list(theirs)}."
-        )
+        raise SettingError(f"The modules have no parameter name in common: {list(chosen)} and {list(theirs)}.")
     for name in names:
         if ours[name].shape != theirs[name].shape:
             raise SettingError(

@@ -23,6 +23,7 @@ _GOLDEN = 0x9E3779B97F4A7C15
 
 def scramble(number: int) -> int:
     """A 64-bit hash, so that neighbouring counters give unrelated seeds."""
+    number %= 2**64
     number = (number ^ number >> 30) * 0xBF58476D1CE4E5B9 % 2**64
     number = (number ^ number >> 27) * 0x94D049BB133111EB % 2**64
     return number ^ number >> 31
@@ -87,9 +88,7 @@ class Site:
         """Fill `parameters` and `strengths` from `on=`. With `stepped`, only what the optimiser holds."""
 
         def select(on: Selector) -> dict[str, nn.Parameter]:
-            return select_parameters(
-                self.run.model, on, stacked=self.run.stacked, weights_only=True, frozen=frozen
-            )
+            return select_parameters(self.run.model, on, stacked=self.run.stacked, weights_only=True, frozen=frozen)
 
         selected = select(self.part.on)
         groups = self.run.optimizer.param_groups if self.run.optimizer is not None else []
@@ -125,10 +124,6 @@ class Site:
     def per_member(self, strength: Any) -> np.ndarray:
         return np.full(len(self.run.alive), self.value(strength), float)
 
-    def next_draw(self) -> int:
-        self.draws += 1
-        return self.draws
-
     def keys(self, draw: int) -> np.ndarray:
         """One 32-bit key per member for a numbered draw. A member gets the same key alone as in company."""
         mixed = self.run.member_keys * np.uint64(scramble(self._salt + draw * _GOLDEN) | 1)
@@ -136,7 +131,8 @@ class Site:
 
     def generator(self, device: torch.device) -> torch.Generator:
         """A fresh random stream, shared by the members."""
-        seed = scramble(self.run.shared_key + self._salt + self.next_draw() * _GOLDEN)
+        self.draws += 1
+        seed = scramble(self.run.shared_key + self._salt + self.draws * _GOLDEN)
         return torch.Generator(device).manual_seed(seed)
 
     def before_forward(self, module: nn.Module, function: Callable[..., Any]) -> None:

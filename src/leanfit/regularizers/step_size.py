@@ -11,9 +11,7 @@ from leanfit.regularizers.site import along_members
 
 def group_of(optimizer: Any, weight: Tensor) -> int:
     """The position of the weight's group: loading a checkpoint replaces the groups themselves."""
-    return next(
-        i for i, group in enumerate(optimizer.param_groups) if any(p is weight for p in group["params"])
-    )
+    return next(i for i, group in enumerate(optimizer.param_groups) if any(p is weight for p in group["params"]))
 
 
 def learning_rate(group: dict[str, Any]) -> Any:
@@ -42,9 +40,7 @@ class StepSize(NamedTuple):
 def step_size(optimizer: Any, position: int, weight: Tensor) -> StepSize:
     group, state = optimizer.param_groups[position], optimizer.state.get(weight, {})
     rate = learning_rate(group)
-    if (
-        "exp_avg_sq" in state and "betas" in group and state["exp_avg_sq"].shape == weight.shape
-    ):  # Adam's family.
+    if "exp_avg_sq" in state and "betas" in group and state["exp_avg_sq"].shape == weight.shape:  # Adam's family.
         unbias = 1 / (1 - float(group["betas"][1]) ** float(state.get("step", np.inf)))
         return StepSize(rate, state.get("max_exp_avg_sq", state["exp_avg_sq"]), unbias, group["eps"])
     if isinstance(optimizer, torch.optim.SGD) and group["momentum"]:
@@ -52,7 +48,5 @@ def step_size(optimizer: Any, position: int, weight: Tensor) -> StepSize:
     if isinstance(optimizer, torch.optim.RMSprop) and state and not group["centered"]:
         return StepSize(rate / (1 - group["momentum"]), state["square_avg"], 1.0, group["eps"])
     if isinstance(optimizer, torch.optim.Adagrad) and state:
-        return StepSize(
-            rate / (1 + (float(state["step"]) - 1) * group["lr_decay"]), state["sum"], 1.0, group["eps"]
-        )
+        return StepSize(rate / (1 + (float(state["step"]) - 1) * group["lr_decay"]), state["sum"], 1.0, group["eps"])
     return StepSize(rate)

@@ -76,9 +76,7 @@ class Stepper:
 
     def _before_step(self) -> None:
         for call, name in self.uncalled.items():
-            raise TrainingError(
-                f"{name} would do nothing: the loop never called run.{call}. {_ADVICE[call]}."
-            )
+            raise TrainingError(f"{name} would do nothing: the loop never called run.{call}. {_ADVICE[call]}.")
         # LBFGS calls its closure many times a step, and a subclass's `super().step()` fires the hooks again.
         # A gradient scaler leaves it to a fused optimiser to skip a step, and the hooks fire all the same.
         if not self._stepping and not getattr(self._run.optimizer, "found_inf", None):

@@ -42,9 +42,7 @@ class StochasticDepth(Regularizer):
             share = depth / len(site.layers) if self.by_depth else 1.0
             site.after_forward(block, partial(self._skip, MaskSource(site, name, self.rate), share))
 
-    def _skip(
-        self, source: MaskSource, share: float, block: nn.Module, args: Any, kwargs: Any, output: Any
-    ) -> Any:
+    def _skip(self, source: MaskSource, share: float, block: nn.Module, args: Any, kwargs: Any, output: Any) -> Any:
         if output is None or not block.training or not (rates := source.rates() * share).any():
             return None
         result = output if isinstance(output, Tensor) else output[0]

@@ -65,17 +65,11 @@ class EarlyStopping(Regularizer):
         names = ("best", "last gain", "checks", "checks without gain", "best step")
         best, last_gain, checks, waited, best_step = (site.state[name].numpy() for name in names)
         if not site.run.stacked and not np.isfinite(values[0]):
-            warnings.warn(
-                "Training diverged: validation is not finite. The best weights stand.", stacklevel=4
-            )
+            warnings.warn("Training diverged: validation is not finite. The best weights stand.", stacklevel=4)
         settled = site.run.settled()
         losses = np.where(np.isfinite(values) & settled, values if self.mode == "min" else -values, np.inf)
         improved, gained = losses < best, losses < last_gain - site.value(self.min_gain)
-        best[improved], best_step[improved], last_gain[gained] = (
-            losses[improved],
-            site.run.step,
-            losses[gained],
-        )
+        best[improved], best_step[improved], last_gain[gained] = (losses[improved], site.run.step, losses[gained])
         checks += 1
         waited[:] = np.where(gained | ~settled, 0, waited + 1)
         for name, tensor in self._tensors(site).items():

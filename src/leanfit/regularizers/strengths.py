@@ -90,9 +90,7 @@ class Rule:
                 or (number == 0 and self.positive)
             ):
                 limit = (
-                    ""
-                    if self.high == math.inf
-                    else f" and {'at most' if self.high_allowed else 'below'} {self.high:g}"
+                    "" if self.high == math.inf else f" and {'at most' if self.high_allowed else 'below'} {self.high:g}"
                 )
                 least = "above 0" if self.positive else "0 or more"
                 raise SettingError(f"{name} must be a number, {least}{limit}; got {number!r}.")

@@ -54,9 +54,7 @@ class TopK(Regularizer):
         permanent: The trained model relies on the selection, so by default it stays when the run ends.
     """
 
-    keep: Strength = strength_field(
-        0.1, off=1.0, at_most=1.0, per_member=False, per_layer=True, positive=True
-    )
+    keep: Strength = strength_field(0.1, off=1.0, at_most=1.0, per_member=False, per_layer=True, positive=True)
     _: KW_ONLY
     permanent: bool = True
 

@@ -108,11 +108,7 @@ class Update:
         numbers = np.zeros((len(instructions), kernel.N_NUMBERS))
         for row, (operation, amount, tensors, own_numbers) in enumerate(instructions):
             amounts[row] = amount
-            addresses[row, : 2 + len(tensors)] = (
-                operation,
-                weights[row],
-                *[tensor.data_ptr() for tensor in tensors],
-            )
+            addresses[row, : 2 + len(tensors)] = (operation, weights[row], *[tensor.data_ptr() for tensor in tensors])
             if own_numbers:
                 numbers[row, : len(own_numbers)] = own_numbers
         spread(kernel.run_update, tasks, addresses, numbers, amounts, tasks=threads, scratch_floats=scratch)
@@ -125,9 +121,7 @@ class Update:
             piece = size if any(edit.scratch_floats for edit in chain) else _PIECE
             for member in range(self._members):
                 for start in range(0, size, piece):
-                    tasks.append(
-                        (first, first + len(chain), member, member * size + start, min(piece, size - start))
-                    )
+                    tasks.append((first, first + len(chain), member, member * size + start, min(piece, size - start)))
             first += len(chain)
         tasks.sort(key=lambda task: task[2])  # A member stays on the core that made its gradients.
         scratch = max(edit.scratch_floats for chain in chains for edit in chain)

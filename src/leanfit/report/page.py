@@ -10,14 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from leanfit.report import diagnostics, plots
 from leanfit.report.bars import ledger_scale
 from leanfit.report.content import ClassPredictions, ColumnInfo, LedgerContent, NumberPredictions, Report
-from leanfit.report.verdict import (
-    METRIC_LABELS,
-    effect,
-    format_interval,
-    format_number,
-    format_score,
-    verdict,
-)
+from leanfit.report.verdict import METRIC_LABELS, effect, format_interval, format_number, format_score, verdict
 
 
 def render(report: Report) -> str:
@@ -42,8 +35,7 @@ def _ledger(ledger: LedgerContent | None) -> dict[str, Any]:
         "curve_plots": plots.curve_plots(ledger),
         "scale": ledger_scale([ledger.total, *ledger.gains]),
         "gains": sorted(
-            ledger.gains,
-            key=lambda gain: (not gain.used, effect(gain) != "diverged", -np.nan_to_num(gain.gain)),
+            ledger.gains, key=lambda gain: (not gain.used, effect(gain) != "diverged", -np.nan_to_num(gain.gain))
         ),
     }
 

@@ -28,13 +28,10 @@ class Checkpoint:
             "run": run.state_dict(),
             "random": torch.get_rng_state(),
             "cuda random": torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else [],
-            "history": [
-                history.steps,
-                *(a.tolist() for a in (history.training, history.validation, history.diverged)),
-            ],
+            "history": [history.steps, *(a.tolist() for a in (history.training, history.validation, history.diverged))],
         }
-        with replacing(self.path) as draft:
-            torch.save(state, draft)
+        with replacing(self.path) as draft, draft.open("wb") as file:
+            torch.save(state, file)
 
     def resume(self, run: Run, history: History) -> None:
         if not self.path.exists():

@@ -24,43 +24,36 @@ class History:
         diverged: For each member, whether its loss stopped being finite.
         hurried: Whether a time limit shortened training.
         progress: The fraction of the schedule that is done.
+        all_settled: Whether the weights at every check could have been final. During pruning they cannot.
     """
 
     def __init__(self, size: int = 1) -> None:
         self.steps: list[int] = []
         self.training, self.validation = np.empty((0, size)), np.empty((0, size))
         self.kept_steps, self.diverged = np.zeros(size, np.int64), np.zeros(size, bool)
-        self.hurried, self.progress = False, 0.0
+        self.hurried, self.progress, self.all_settled = False, 0.0, True
 
     def add(self, run: Run, training: Any, validation: Any) -> None:
         rows = np.full((2, 1, run.size), np.nan)
         rows[0, 0, run.alive], rows[1, 0, run.alive] = training, np.nan if validation is None else validation
         self.steps.append(run.step)
-        self.training, self.validation = (
-            np.vstack([self.training, rows[0]]),
-            np.vstack([self.validation, rows[1]]),
-        )
+        self.all_settled &= bool(run.settled().all())
+        self.training, self.validation = (np.vstack([self.training, rows[0]]), np.vstack([self.validation, rows[1]]))
         self.diverged[run.alive] |= ~np.isfinite(training)
 
     def curve(self, members: Any = (0,)) -> Curve:
         """The mean of some members' losses, for as long as all of them trained."""
-        training, validation = (
-            losses[:, list(members)].mean(1) for losses in (self.training, self.validation)
-        )
+        training, validation = (losses[:, list(members)].mean(1) for losses in (self.training, self.validation))
         ran = ~np.isnan(training)
         kept = int(np.median(self.kept_steps[list(members)]))
-        return Curve(
-            np.array(self.steps)[ran].tolist(), training[ran].tolist(), validation[ran].tolist(), kept
-        )
+        return Curve(np.array(self.steps)[ran].tolist(), training[ran].tolist(), validation[ran].tolist(), kept)
 
     def to_frame(self, member: int = 0) -> "pd.DataFrame":
         """The columns `step`, `training_loss` and `validation_loss`."""
         import pandas as pd
 
         curve = self.curve([member])
-        return pd.DataFrame(
-            {"step": curve.steps, "training_loss": curve.training, "validation_loss": curve.validation}
-        )
+        return pd.DataFrame({"step": curve.steps, "training_loss": curve.training, "validation_loss": curve.validation})
 
     def plot(self, path: str | Path | None = None, member: int = 0) -> "Figure":
         """The two curves as a Matplotlib figure, also saved if a path is given."""
@@ -80,6 +73,4 @@ class History:
 
     def __repr__(self) -> str:
         kept = self.kept_steps.tolist()
-        return (
-            f"History({len(self.steps)} checks, weights kept from step {kept[0] if len(kept) == 1 else kept})"
-        )
+        return f"History({len(self.steps)} checks, weights kept from step {kept[0] if len(kept) == 1 else kept})"

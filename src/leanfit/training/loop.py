@@ -58,9 +58,7 @@ def train(
     """
     steps = schedule.checks[-1]
     base_rates = [group["lr"] for group in population.optimizer.param_groups]
-    run = recipe.attach(
-        population.model, population.optimizer, steps, seed=seed, member_seeds=population.seeds
-    )
+    run = recipe.attach(population.model, population.optimizer, steps, seed=seed, member_seeds=population.seeds)
     history = History(run.size)
     try:
         with run:
@@ -69,7 +67,8 @@ def train(
             source, position, started = batches(run.step), run.step, time.monotonic()
             population.model.train()
             for check in schedule.checks:
-                total, first = 0.0, run.step
+                total: Any = 0.0
+                first = run.step
                 while position < check and not run.should_stop:
                     factor = schedule.rate(position, steps)
                     for group, base in zip(population.optimizer.param_groups, base_rates, strict=True):
@@ -79,7 +78,7 @@ def train(
                     position = max(position + 1, _paced(steps, started, schedule.deadline))
                 if run.step == first:
                     continue
-                training = np.array(total.tolist(), float).reshape(-1) / (run.step - first)  # type: ignore[attr-defined]
+                training = np.array(total.tolist(), float).reshape(-1) / (run.step - first)
                 history.add(run, training, None if validate is None else run.validate(lambda: validate(run)))
                 history.progress = min(position / steps, 1.0)
                 run.stopped |= history.diverged[run.alive]

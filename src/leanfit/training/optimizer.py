@@ -45,18 +45,12 @@ class Optimizer:
                 else:
                     square = (len(weight), *[min(weight.shape[1:])] * 2)
                     state.update(
-                        momentum=torch.zeros_like(weight),
-                        gram=weight.new_zeros(square),
-                        root=weight.new_zeros(square),
+                        momentum=torch.zeros_like(weight), gram=weight.new_zeros(square), root=weight.new_zeros(square)
                     )
 
     def edits(self) -> list[Edit]:
         kinds = {"adam": _AdamStep, "muon": _MuonStep}
-        return [
-            kinds[group["method"]](w, group, self.state[w])
-            for group in self.param_groups
-            for w in group["params"]
-        ]
+        return [kinds[group["method"]](w, group, self.state[w]) for group in self.param_groups for w in group["params"]]
 
     def advance(self) -> None:
         for weight, state in self.state.items():
@@ -71,9 +65,7 @@ class Optimizer:
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         for state, theirs in zip(self.state.values(), saved["state"], strict=True):
-            state.update(
-                {name: value.to(state[name]) if name != "step" else value for name, value in theirs.items()}
-            )
+            state.update({name: value.to(state[name]) if name != "step" else value for name, value in theirs.items()})
 
 
 class _Step(Edit):
@@ -90,19 +82,14 @@ class _AdamStep(_Step):
         (beta1, beta2), step, gradient = self.group["betas"], self.state["step"], self.weight.grad.to_dense()
         mean = self.state["exp_avg"].lerp_(gradient, 1 - beta1) / (1 - beta1**step)
         square = self.state["exp_avg_sq"].lerp_(gradient.square(), 1 - beta2) / (1 - beta2**step)
-        self.weight -= (
-            along_members(learning_rate(self.group), mean) * mean / (square.sqrt() + self.group["eps"])
-        )
+        self.weight -= along_members(learning_rate(self.group), mean) * mean / (square.sqrt() + self.group["eps"])
 
     def instruction(self) -> Instruction | None:
         if self.weight.grad is None:
             return None
         tensors = [self.weight.grad, self.state["exp_avg"], self.state["exp_avg_sq"]]
         return Instruction(
-            ADAM,
-            learning_rate(self.group),
-            tensors,
-            (*self.group["betas"], self.group["eps"], self.state["step"]),
+            ADAM, learning_rate(self.group), tensors, (*self.group["betas"], self.group["eps"], self.state["step"])
         )
 
 

@@ -13,10 +13,7 @@ from leanfit.regularizers.run import Run
 from leanfit.training.optimizer import Optimizer
 from leanfit.training.population import Population
 
-import os, json
-
-T = json.loads(os.environ.get("T", "{}"))
-_SCALE_RATE, _ADAM_RATE, _BETAS = T.get("srate", 0.75), T.get("arate", 0.15), (0.9, 0.98)
+_SCALE_RATE, _ADAM_RATE, _BETAS = 1.25, 0.12, (0.9, 0.98)  # The rates are shares of Muon's.
 
 
 @dataclass(frozen=True)
@@ -62,14 +59,7 @@ class TablePopulation(Population):
         rest = [network.stack[-1].weight, *(layer.bias for layer in network.stack)]
         optimizer = Optimizer(
             [
-                {
-                    "method": "muon",
-                    "params": matrices,
-                    "lr": 1.0,
-                    "member_rates": rates,
-                    "bf16": bf16,
-                    **T.get("muon", {}),
-                },
+                {"method": "muon", "params": matrices, "lr": 1.0, "member_rates": rates, "bf16": bf16},
                 {
                     "method": "adam",
                     "params": [network.scale],
@@ -103,14 +93,10 @@ class TablePopulation(Population):
 
     def _plain_backward(self, *arrays: np.ndarray) -> Tensor:
         device = self.network.scale.device
-        x, weights, targets, head_weights = (
-            torch.as_tensor(a, dtype=torch.float32, device=device) for a in arrays
-        )
+        x, weights, targets, head_weights = (torch.as_tensor(a, dtype=torch.float32, device=device) for a in arrays)
         self.optimizer.zero_grad()
         with torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
             outputs = self.network(x)
-        losses = (head_losses(outputs, targets, self.heads) * weights[..., None] * head_weights[:, None]).sum(
-            (1, 2)
-        )
+        losses = (head_losses(outputs, targets, self.heads) * weights[..., None] * head_weights[:, None]).sum((1, 2))
         losses.sum().backward()
         return losses.detach()

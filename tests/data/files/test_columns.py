@@ -30,13 +30,7 @@ def test_numbers(read, cells, expected):
 
 @pytest.mark.parametrize(
     "cells",
-    [
-        ["01029", "10001"],
-        ["NA", "None", "EU"],
-        ["1", "2", "more", "more"],
-        ["1.2.10", "1.3.11"],
-        ["9" * 25, "1"],
-    ],
+    [["01029", "10001"], ["NA", "None", "EU"], ["1", "2", "more", "more"], ["1.2.10", "1.3.11"], ["9" * 25, "1"]],
 )
 def test_text_stays_as_written(read, cells):
     assert read(column(*cells)).frame["x"].tolist() == cells
@@ -93,9 +87,7 @@ def formats(read):
 
 
 def test_a_later_file_is_read_as_in_training(read, formats):
-    table = read(
-        "id;zip;DAY; size ;rate\n007;10001;01/02/2024;1.234;1,250\n", formats=formats, verbatim=["id"]
-    )
+    table = read("id;zip;DAY; size ;rate\n007;10001;01/02/2024;1.234;1,250\n", formats=formats, verbatim=["id"])
     assert list(table.frame) == ["Size", "Rate", "Day", "Zip"]
     assert table.frame.iloc[0].tolist() == [1234, 1.25, pd.Timestamp("2024-02-01"), "10001"]
     assert table.verbatim["id"].tolist() == ["007"]
@@ -128,9 +120,7 @@ def test_empty_rows_keep_answers_in_line(read):
     assert read("a\n1\n\n3\n", formats=formats).lines.tolist() == [2, 3, 4]
 
 
-@pytest.mark.parametrize(
-    "data", [None, {}, {"kind": "x"}, {"kind": "date", "day_first": 1}, {"kind": "text", "z": 1}]
-)
+@pytest.mark.parametrize("data", [None, {}, {"kind": "x"}, {"kind": "date", "day_first": 1}, {"kind": "text", "z": 1}])
 def test_an_edited_format_is_refused(data):
     with pytest.raises(DataError):
         ColumnFormat.from_json(data)

@@ -73,11 +73,7 @@ def test_spaces_in_cells_do_not_outvote_the_delimiter(read):
 
 def test_one_column(read):
     assert read("x\n1,5\n2,25\n").frame["x"].tolist() == [1.5, 2.25]
-    assert read("city\nNew York\nParis\nSan Jose\n").frame["city"].tolist() == [
-        "New York",
-        "Paris",
-        "San Jose",
-    ]
+    assert read("city\nNew York\nParis\nSan Jose\n").frame["city"].tolist() == ["New York", "Paris", "San Jose"]
 
 
 @pytest.mark.parametrize(

@@ -43,14 +43,7 @@ def test_a_named_encoding(read):
 
 
 @pytest.mark.parametrize(
-    "pack",
-    [
-        gzip.compress,
-        bz2.compress,
-        lzma.compress,
-        zipped,
-        lambda data: pa.compress(data, "zstd", asbytes=True),
-    ],
+    "pack", [gzip.compress, bz2.compress, lzma.compress, zipped, lambda data: pa.compress(data, "zstd", asbytes=True)]
 )
 def test_compressed_files(read, pack):
     packed = pack(TEXT.encode())

@@ -53,9 +53,7 @@ def as_text(name: str, cells: pa.ChunkedArray) -> pa.ChunkedArray:
     try:
         text = cells.cast(TEXT)
     except pa.ArrowException as error:
-        raise DataError(
-            f"Column {name!r} holds {cells.type}, not numbers, dates or text. Drop it."
-        ) from error
+        raise DataError(f"Column {name!r} holds {cells.type}, not numbers, dates or text. Drop it.") from error
     return pc.utf8_capitalize(text) if pa.types.is_boolean(cells.type) else text
 
 
@@ -105,9 +103,7 @@ class _Column:
             if n_present - n_fitting <= max(1, _STRAY_SHARE * n_present):
                 return kind
             where, value = self._first(self.present & ~fits)
-            self.notes.append(
-                f"Column {self.name!r} mixes {kind}s with words ({value} on {where}): read as text."
-            )
+            self.notes.append(f"Column {self.name!r} mixes {kind}s with words ({value} on {where}): read as text.")
         return "text"
 
     def _holds_codes(self, fits: np.ndarray) -> bool:
@@ -158,9 +154,7 @@ class _Column:
                 return mark
             # A point among decimal commas may be either, unless the file is European throughout.
             if len(shown) == 1 and (mark == ",") != (delimiter == ";"):
-                self.notes.append(
-                    f"Column {self.name!r}: {mark!r} marks thousands; --decimal overrides that."
-                )
+                self.notes.append(f"Column {self.name!r}: {mark!r} marks thousands; --decimal overrides that.")
                 return shown.pop()
         raise self._fault(
             doubtful,
@@ -207,9 +201,7 @@ class _Column:
         if len(shown) == 1:
             return shown.pop()
         raise self._fault(
-            doubtful,
-            "could start with the day or the month. Give --day-first or --month-first.",
-            _UndecidedError,
+            doubtful, "could start with the day or the month. Give --day-first or --month-first.", _UndecidedError
         )
 
     def _shown_by_neighbours(self, field: str) -> tuple[set[Any], bool]:

@@ -73,9 +73,7 @@ def _detect_dialect(sample: str, delimiter: str | None) -> _Dialect:
             "\\" if oddly_quoted and found.escapechar == "\\" else None,
         )
     if len(candidates) > 1:
-        raise DataError(
-            f"Columns could be separated by {' or '.join(map(repr, candidates))}. Give --delimiter."
-        )
+        raise DataError(f"Columns could be separated by {' or '.join(map(repr, candidates))}. Give --delimiter.")
     return _Dialect(candidates[0])
 
 
@@ -116,10 +114,7 @@ def _read_rectangle(data: bytes, dialect: _Dialect) -> Grid | None:
                 delimiter=dialect.delimiter, quote_char=dialect.quote, escape_char=dialect.escape or False
             ),
             pyarrow.csv.ConvertOptions(
-                check_utf8=False,
-                column_types=dict.fromkeys(names, TEXT),
-                null_values=[""],
-                strings_can_be_null=True,
+                check_utf8=False, column_types=dict.fromkeys(names, TEXT), null_values=[""], strings_can_be_null=True
             ),
         )
     except pa.ArrowInvalid:

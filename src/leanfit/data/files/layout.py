@@ -49,8 +49,7 @@ def find_table(
     if header:
         skipped["a repeated header"] = _find_repeats(grid, below, filled, head[top])
         if len(head) > top + 2 and (
-            _Body(head[top + 2 :]).is_subheader(head[top + 1])
-            or (expected is None and set(head[top + 1]) <= {"", "-"})
+            _Body(head[top + 2 :]).is_subheader(head[top + 1]) or (expected is None and set(head[top + 1]) <= {"", "-"})
         ):
             skipped["a second header row"] = below[:1]
     remarks = below[(grid.widths[below] == 1) & (width > 1)]
@@ -190,11 +189,7 @@ def _find_footer(grid: Grid, rows: np.ndarray, width: int, body: _Body) -> np.nd
             start = at
         elif _is_value(first) or first in GAP_WORDS or not (short or (len(cells) == 1 and position == 0)):
             break
-        elif (
-            set_apart
-            or _REMARK.match(first)
-            or (" " in first and (0 in body.typed or (short and not row[1])))
-        ):
+        elif set_apart or _REMARK.match(first) or (" " in first and (0 in body.typed or (short and not row[1]))):
             start = at
     return tail[start:]
 
@@ -234,8 +229,7 @@ def _cut_out(grid: Grid, keep: np.ndarray, header: Row, named: bool, delimiter: 
     rows = np.flatnonzero(keep)
     unbroken = rows[-1] - rows[0] + 1 == len(rows)
     columns = [
-        column.slice(rows[0], len(rows)) if unbroken else column.filter(keep)
-        for column in grid.columns[: len(header)]
+        column.slice(rows[0], len(rows)) if unbroken else column.filter(keep) for column in grid.columns[: len(header)]
     ]
     names = distinct_names(header) if named else map(str, range(len(header)))
     # Margins and trailing delimiters leave columns with neither a name nor a value.

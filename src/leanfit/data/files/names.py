@@ -66,3 +66,14 @@ def _describe_missing(missing: list[str], spare: list[str], role: str) -> str:
 def _listed(names: list[str]) -> str:
     more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
     return ", ".join(map(repr, names[:_MAX_LISTED])) + more
+
+
+def find_columns(given: Iterable[str], names: Iterable[str]) -> list[str]:
+    """The columns that options name. An entry that is no column's name may list several, with commas between."""
+    known, found = list(names), []
+    for entry in given:
+        try:
+            found.append(find_column(entry, known))
+        except DataError:
+            found += [find_column(part, known) for part in entry.split(",")]
+    return list(dict.fromkeys(found))

@@ -32,13 +32,8 @@ def _digits(decimal: str, thousands: str) -> str:
 
 def _decorated(digits: str) -> str:
     sign = f"(?:[+]|{_MINUS})?"
-    amount = (
-        f"{sign}{_CURRENCY}{_SPACE}*{sign}{digits}(?:[kKmMbB]|bn)?"
-        f"|{sign}{digits}(?:{_SPACE}*(?:%|{_CURRENCY}))?"
-    )
-    return (
-        rf"(?:{amount}|\((?:{amount})\)|{_CURRENCY}{_SPACE}*\({digits}\)|{digits}-|{sign}(?i:inf|infinity))"
-    )
+    amount = f"{sign}{_CURRENCY}{_SPACE}*{sign}{digits}(?:[kKmMbB]|bn)?|{sign}{digits}(?:{_SPACE}*(?:%|{_CURRENCY}))?"
+    return rf"(?:{amount}|\((?:{amount})\)|{_CURRENCY}{_SPACE}*\({digits}\)|{digits}-|{sign}(?i:inf|infinity))"
 
 
 WITH_MARK = {".": _decorated(_digits(".", ",")), ",": _decorated(_digits(",", "."))}

@@ -13,7 +13,7 @@ from leanfit.data.files.cells import Cells
 from leanfit.data.files.columns import as_text, parse_columns
 from leanfit.data.files.delimited import read_delimited
 from leanfit.data.files.layout import find_table
-from leanfit.data.files.names import find_column, match_columns
+from leanfit.data.files.names import find_columns, match_columns
 from leanfit.data.files.options import ColumnFormat, ReadOptions
 from leanfit.data.files.records import read_json_lines, read_parquet
 from leanfit.data.files.source import ZIP_MAGIC, load_bytes, to_utf8
@@ -47,7 +47,7 @@ def open_table(
 
     With `formats` from training, the table holds just those columns, under those names and of those kinds.
     Otherwise it holds all but `drop`, with `categorical` as text. `verbatim` columns are also kept as
-    written, under the names asked for.
+    written.
     """
     notes: list[str] = []
     try:
@@ -55,10 +55,10 @@ def open_table(
         if not len(cells.lines) or not cells.columns:
             raise DataError("The file has no data rows.")
         columns = cells.columns
-        copied = {name: as_text(name, columns[find_column(name, columns)]) for name in verbatim}
+        copied = {name: as_text(name, columns[name]) for name in find_columns(verbatim, columns)}
         if formats is None:
-            dropped = {find_column(name, columns) for name in drop}
-            categorical = {find_column(name, columns) for name in categorical}
+            dropped = set(find_columns(drop, columns))
+            categorical = set(find_columns(categorical, columns))
             chosen = {name: column for name, column in columns.items() if name not in dropped}
         else:
             chosen = {name: columns[found] for name, found in match_columns(formats, columns).items()}
@@ -95,9 +95,7 @@ def read_table(
     return open_table(source, options, categorical=names).frame
 
 
-def _read_cells(
-    source: str | Path, options: ReadOptions, expected: Collection[str] | None, notes: list[str]
-) -> Cells:
+def _read_cells(source: str | Path, options: ReadOptions, expected: Collection[str] | None, notes: list[str]) -> Cells:
     data = load_bytes(source)
     if not data:
         raise DataError("The file is empty.")

@@ -47,9 +47,7 @@ def read_json_lines(data: bytes) -> Cells:
             "".join([*cells, *cells.values()]).encode()  # JSON can spell half a character
         except (ValueError, RecursionError) as error:
             reason = error.msg if isinstance(error, json.JSONDecodeError) else error
-            raise DataError(
-                f"Line {line} is not one JSON object, as JSON Lines requires: {reason}."
-            ) from error
+            raise DataError(f"Line {line} is not one JSON object, as JSON Lines requires: {reason}.") from error
         check_shape(len(lines) + 1, max(len(values), len(cells)))
         for name, cell in cells.items():
             values[name] += [None] * (len(lines) - len(values[name])) + [cell or None]

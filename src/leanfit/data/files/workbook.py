@@ -28,8 +28,7 @@ def read_workbook(data: bytes, sheet: str | int | None, notes: list[str]) -> Gri
             sheets = [
                 workbook.get_sheet_by_name(about.name, load_merged_cells=False)
                 for about in workbook.sheets_metadata
-                if about.visible == calamine.SheetVisibleEnum.Visible
-                and about.typ == calamine.SheetTypeEnum.WorkSheet
+                if about.visible == calamine.SheetVisibleEnum.Visible and about.typ == calamine.SheetTypeEnum.WorkSheet
             ]
             if not sheets:
                 raise DataError("The workbook has no visible sheet. Name one with --sheet.")

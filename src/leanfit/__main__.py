@@ -1,0 +1,5 @@
+"""`python -m leanfit`."""
+
+from leanfit.cli.main import main
+
+main()

@@ -1,0 +1,19 @@
+"""Train on the Wisconsin breast cancer table (Wolberg, Street and Mangasarian), which scikit-learn ships."""
+
+from pathlib import Path
+
+from sklearn.datasets import load_breast_cancer
+
+from leanfit.cli.inputs import Roles
+from leanfit.cli.printing import say
+from leanfit.cli.train import train_on_file
+from leanfit.data.files import ReadOptions, write_table
+
+
+def run(out: Path) -> None:
+    data, path = load_breast_cancer(as_frame=True), out / "breast_cancer.csv"
+    write_table(data.data.assign(diagnosis=data.target_names[data.target]), path)
+    say(f"leanfit train {path} --target diagnosis --out {out / 'model'}\n")
+    train_on_file(
+        str(path), None, ReadOptions(), Roles("diagnosis"), None, {"random_state": 0}, out / "model", True, False
+    )

@@ -1,0 +1,43 @@
+"""`leanfit evaluate`."""
+
+from pathlib import Path
+
+import numpy as np
+
+from leanfit.cli import results
+from leanfit.cli.inputs import Roles, input_formats, naming_lines, read_labelled_file
+from leanfit.cli.predict import with_threshold
+from leanfit.cli.printing import complain, say, say_json
+from leanfit.data.files import ColumnFormat, ReadOptions
+from leanfit.estimators.saving import read_model
+from leanfit.estimators.scoring import Answers
+
+
+def evaluate_file(
+    folder: Path,
+    source: str,
+    options: ReadOptions,
+    target: str | None,
+    weight: str | None,
+    threshold: float | None,
+    as_json: bool,
+) -> None:
+    saved = read_model(folder)
+    model, task = with_threshold(saved.model, threshold), saved.model.tasks.tasks[0]
+    is_number = task.classes is None or task.classes.dtype.kind in "fiu"
+    formats = input_formats(saved)
+    formats[target or task.name] = saved.formats.get(task.name, ColumnFormat("number" if is_number else "text"))
+    formats |= {} if weight is None else {weight: ColumnFormat("number")}
+    table, rows = read_labelled_file(
+        source, options, formats, model.encoder.names, Roles(target or task.name, weight=weight)
+    )
+    with naming_lines(source, table):
+        answers = Answers.of(model, rows, model.encode(rows.X))
+    scores = answers.scores(model, 0, f"Scored on the rows of {source}.")
+    n_unlabelled = int(np.isnan(answers.labels).all(1).sum())
+    for note in table.notes + [f"{n_unlabelled:,} rows have no target, and were left out."] * bool(n_unlabelled):
+        complain(note)
+    if as_json:
+        say_json(results.score_json(scores, model) | {"rows_without_target": n_unlabelled})
+    else:
+        say(f"Scored on {scores.n_rows:,} rows of {source}.\n{results.score_table(scores, model)}")

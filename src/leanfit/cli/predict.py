@@ -1,0 +1,76 @@
+"""`leanfit predict`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from leanfit.cli.inputs import input_formats, naming_lines
+from leanfit.cli.printing import complain
+from leanfit.data.columns import spelling
+from leanfit.data.files import ReadOptions, open_table, write_table
+from leanfit.ensembles.decisions import Decision
+from leanfit.errors import SettingError
+from leanfit.estimators.model import TableModel
+from leanfit.estimators.saving import read_model
+
+
+def with_threshold(model: TableModel, threshold: float | None) -> TableModel:
+    if threshold is None:
+        return model
+    if not any(isinstance(rule, Decision) for rule in model.rules):
+        raise SettingError("--threshold needs a model of two classes.")
+    return replace(
+        model,
+        rules=[replace(rule, threshold=threshold) if isinstance(rule, Decision) else rule for rule in model.rules],
+    )
+
+
+def _check_output(out: str, source: str, folder: Path) -> None:
+    if out == "-" or not Path(out).exists():
+        return
+    if source != "-" and Path(source).exists() and Path(out).samefile(source):
+        raise SettingError(f"--out would replace the input file {source}. Choose another name.")
+    if Path(out).resolve().parent == folder.resolve() and Path(out).suffix in (".json", ".safetensors", ".html"):
+        raise SettingError(f"--out would replace {out}, which is part of the model. Choose another name.")
+
+
+def _output_columns(model: TableModel, predictions: np.ndarray, coverage: float | None) -> dict[str, np.ndarray]:
+    written = {}
+    for position, task in enumerate(model.tasks.main):
+        prefix = f"{task.name}_" if len(model.tasks.main) > 1 else ""
+        written[f"{prefix}prediction"] = model.answers(predictions, position)
+        if task.classes is not None:
+            for label, probabilities in zip(task.classes, model.of_task(predictions, position).T, strict=True):
+                written[f"{prefix}probability_{spelling(label)}"] = probabilities
+        elif coverage is not None:
+            written[f"{prefix}low"], written[f"{prefix}high"] = model.interval(predictions, position, coverage).T
+    return written
+
+
+def predict_file(
+    folder: Path,
+    source: str,
+    options: ReadOptions,
+    out: str,
+    keep: list[str],
+    coverage: float | None,
+    threshold: float | None,
+) -> None:
+    _check_output(out, source, folder)
+    saved = read_model(folder)
+    model = with_threshold(saved.model, threshold)
+    if coverage is not None and all(task.classes is not None for task in model.tasks.main):
+        raise SettingError("--interval needs a model that predicts a number.")
+    table = open_table(source, options, formats=input_formats(saved), verbatim=keep)
+    with naming_lines(source, table):
+        predictions = model.predict(table.frame.reindex(columns=model.encoder.names))
+    written = _output_columns(model, predictions, coverage)
+    if clash := [name for name in table.verbatim.columns if name in written]:
+        raise SettingError(f"--keep {clash[0]!r} has the name of a column that predict writes. Rename it.")
+    write_table(pd.concat([table.verbatim, pd.DataFrame(written)], axis=1), out)
+    for note in table.notes:
+        complain(note)
+    if out != "-":
+        complain(f"Wrote {len(predictions):,} predictions to {out}.")

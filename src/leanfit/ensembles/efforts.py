@@ -1,0 +1,94 @@
+"""What each level of effort trains on a table: the settings to try, and the networks' shapes and steps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from leanfit.ensembles.family import Family
+from leanfit.ensembles.problem import Problem
+from leanfit.ensembles.ranges import spread_points
+from leanfit.ensembles.screening import best_columns
+from leanfit.ensembles.settings import Setting
+from leanfit.errors import SettingError
+from leanfit.regularizers.strengths import Range
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A family before it meets a table. `columns` keeps only that many, chosen inside each fold."""
+
+    hidden: Sequence[int]
+    bins: int
+    n_settings: int
+    steps_per_root_row: float
+    survivors: Mapping[float, float]
+    columns: int | None = None
+
+
+EFFORTS = {
+    "fast": [Shape((64, 64), 16, 3, 6, {0.2: 0.5})],
+    "default": [Shape((128, 128), 24, 8, 10, {0.15: 0.5, 0.4: 0.5})],
+    "thorough": [Shape((128, 128), 24, 8, 10, {0.15: 0.5, 0.4: 0.5})],
+}
+_BATCH_SIZE, _MOST_BIN_FEATURES, _SCREENED = 320, 2400, 16
+
+
+@dataclass(frozen=True)
+class Options:
+    """The user's choices. `strengths` holds a number or a `Range` for each field of `Setting` that is not searched."""
+
+    effort: str
+    strengths: Mapping[str, Any]
+    hidden: Sequence[int] | None = None
+    n_steps: int | None = None
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.effort not in EFFORTS:
+            raise SettingError(f"effort must be one of {', '.join(map(repr, EFFORTS))}; got {self.effort!r}.")
+
+
+def _ranges(n_rows: int) -> dict[str, Range]:
+    """Where to search. The more rows, the less a network needs holding back."""
+    return {
+        "learning_rate": Range(0.018, 0.06, log=True),
+        "weight_decay": Range(0.6 / n_rows**0.5, min(15 / n_rows**0.5, 1.0), log=True),
+        "l1": Range(0.005 / n_rows, min(1 / n_rows, 3e-3), log=True),
+        "dropout": Range(0.0, 0.3),
+        "bin_scale": Range(0.04, 0.9),
+        "sharpness": Range(0.4, 4),
+    }
+
+
+def settings_to_try(options: Options, n_rows: int, count: int, first: int) -> list[Setting]:
+    given: dict[str, Any] = {"weight_average": 0.98, **_ranges(n_rows), **options.strengths}
+    ranges = {name: value for name, value in given.items() if isinstance(value, Range)}
+    settings = []
+    for point in spread_points(count, len(ranges), first):
+        quantiles = dict(zip(ranges, point, strict=True))
+        if "dropout" not in options.strengths:  # Clean tables do best with none, so a third of the settings have none.
+            quantiles["dropout"] = max(1.5 * quantiles["dropout"] - 0.5, 0)
+        settings.append(Setting(**given | {name: ranges[name].at(u) for name, u in quantiles.items()}))
+    return settings
+
+
+def shapes_for(problem: Problem, options: Options) -> list[Shape]:
+    shapes, n_columns = EFFORTS[options.effort], len(problem.n_levels)
+    if n_columns >= 2 * _SCREENED and len(problem.training_rows) < 50 * n_columns:
+        halved = replace(shapes[0], n_settings=max(shapes[0].n_settings // 2, 2))
+        return [halved, *shapes[1:], replace(halved, columns=_SCREENED)]
+    return shapes
+
+
+def make_family(
+    problem: Problem, options: Options, shape: Shape, settings: Sequence[Setting], seeds: Sequence[int]
+) -> Family:
+    n_rows, n_numbers = len(problem.training_rows), shape.columns or list(problem.n_levels).count(0)
+    bins = min(shape.bins, _MOST_BIN_FEATURES // max(n_numbers, 1), n_rows // 8)
+    chosen = None if shape.columns is None else best_columns(problem, shape.columns, seeds[0])
+    steps = options.n_steps or int(shape.steps_per_root_row * max(np.sqrt(n_rows), 20))
+    features = problem.features(bins if bins >= 4 else 0, chosen)
+    hidden = shape.hidden if options.hidden is None else options.hidden
+    return Family(features, hidden, settings, seeds, steps, options.batch_size or _BATCH_SIZE, shape.survivors)

@@ -1,0 +1,163 @@
+"""A table's whole fit: train the linear member and each family, then blend the settings that validate best."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from leanfit.ensembles.blend import Blend, calibrated, fit_power, greedy_shares
+from leanfit.ensembles.committee import Committee
+from leanfit.ensembles.efforts import Options, Shape, make_family, settings_to_try, shapes_for
+from leanfit.ensembles.family import Machine, TrainedFamily, train_family
+from leanfit.ensembles.linear import fit_linear
+from leanfit.ensembles.problem import Problem
+from leanfit.ensembles.settings import Setting
+from leanfit.errors import TrainingError
+from leanfit.training.history import History
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One setting's outcome. Its validation loss chose the model, so it is not a score."""
+
+    shape: Shape
+    setting: Setting
+    kept_step: int
+    diverged: bool
+    validation_loss: float
+    share: float
+
+
+@dataclass(frozen=True)
+class Found:
+    """`held_out` predicts the validation rows, and `out_of_bag` all rows, with NaN where no member can."""
+
+    blend: Blend
+    linear: Blend | None
+    linear_strengths: list[dict[str, float]]
+    trials: list[Trial]
+    held_out: np.ndarray
+    out_of_bag: np.ndarray | None
+    hurried: bool
+
+
+def _train_families(
+    problem: Problem,
+    options: Options,
+    shapes: list[Shape],
+    machine: Machine,
+    seed: int,
+    report: Callable[[float], None],
+) -> list[TrainedFamily]:
+    def report_share(done: int, history: History) -> None:
+        report((done + history.progress) / len(shapes))
+
+    trained, first = [], 0
+    for done, shape in enumerate(shapes):
+        *seeds, batch_seed = np.random.default_rng([seed, done]).integers(2**40, size=shape.n_settings + 1).tolist()
+        family = make_family(
+            problem,
+            options,
+            shape,
+            settings_to_try(options, len(problem.training_rows), shape.n_settings, first),
+            seeds,
+        )
+        own = machine
+        if machine.deadline is not None:
+            own = replace(
+                machine, deadline=time.monotonic() + (machine.deadline - time.monotonic()) / (len(shapes) - done)
+            )
+        trained.append(train_family(problem, family, own, batch_seed, partial(report_share, done)))
+        first += shape.n_settings
+    return trained
+
+
+def _choose(problem: Problem, candidates: np.ndarray) -> tuple[np.ndarray, list[float], np.ndarray]:
+    """Each candidate's share of each task, each task's calibration, and the blend's held-out predictions."""
+    rows, tasks = problem.validation_rows, problem.tasks
+    usable = np.flatnonzero(np.isfinite(candidates).all((1, 2)))
+    if not len(usable):
+        raise TrainingError("Training diverged in every setting. Lower learning_rate, or leave it to the search.")
+    shares, powers = np.zeros((len(candidates), len(tasks.tasks))), [1.0] * len(tasks.tasks)
+    mixed = np.zeros(candidates.shape[1:])
+    for position, (task, outputs) in enumerate(zip(tasks.main, tasks.slices, strict=False)):
+        labels, weights, own = (problem.labels[rows, position], problem.weights[rows], candidates[usable][..., outputs])
+        loss = problem.objective.of_task(position).on(labels[:, None], weights)
+        shares[usable, position] = greedy_shares(own, loss)
+        mixed[:, outputs] = np.einsum("c,cro->ro", shares[usable, position], own)
+        if task.classes is not None and (known := ~np.isnan(labels)).any():
+            powers[position] = fit_power(mixed[known, outputs], labels[known], weights[known])
+    return shares, powers, calibrated(mixed, tasks, powers)
+
+
+def _blend(committees: list[Committee], shares: np.ndarray, powers: list[float], n_folds: int) -> Blend:
+    """Only the members with a share are kept."""
+    ends = np.cumsum([len(committee.network.scale) for committee in committees])
+    by_member = np.split(np.repeat(shares, n_folds, axis=0) / n_folds, ends[:-1])
+    used = [
+        (committee, own, np.flatnonzero(own.any(1)))
+        for committee, own in zip(committees, by_member, strict=True)
+        if own.any()
+    ]
+    return Blend([committee.members(kept) for committee, _, kept in used], [own[kept] for _, own, kept in used], powers)
+
+
+def _out_of_bag(problem: Problem, blend: Blend) -> np.ndarray | None:
+    unseen, tasks, n_folds = problem.plan.unseen, problem.tasks, problem.plan.n_folds
+    rows = np.flatnonzero(unseen.any(0))
+    if not len(rows):
+        return None
+    mixed = np.zeros((len(rows), tasks.n_outputs))
+    for committee, shares in zip(blend.committees, blend.shares, strict=True):
+        means = committee.held_out(partial(committee.features, problem.table), rows, tasks, unseen[:, rows])
+        by_output = np.repeat(shares[::n_folds] * n_folds, [task.size for task in tasks.tasks], axis=1)
+        mixed += np.einsum("so,sro->ro", by_output, means)
+    predictions = np.full((len(problem.table), tasks.n_outputs), np.nan)
+    predictions[rows] = calibrated(mixed, tasks, blend.powers)
+    return predictions
+
+
+def search(
+    problem: Problem,
+    options: Options,
+    machine: Machine,
+    seed: int,
+    linear_member: bool,
+    report: Callable[[float], None],
+) -> Found:
+    rows, n_folds, n_tasks = problem.validation_rows, problem.plan.n_folds, len(problem.tasks.tasks)
+    linear = fit_linear(problem) if linear_member else None
+    shapes = shapes_for(problem, options)
+    families = _train_families(problem, options, shapes, machine, seed, report)
+    committees, candidates = ([family.committee for family in families], [family.held_out for family in families])
+    if linear is not None:
+        read = partial(linear.committee.features, problem.table)
+        committees.append(linear.committee)
+        candidates.append(linear.committee.held_out(read, rows, problem.tasks, problem.plan.validation[:, rows]))
+    shares, powers, held_out = _choose(problem, np.concatenate(candidates))
+    blend = _blend(committees, shares, powers, n_folds)
+
+    trials: list[Trial] = []
+    for shape, trained in zip(shapes, families, strict=True):
+        losses, history = problem.validation_loss(trained.held_out), trained.history
+        for i, setting in enumerate(trained.family.settings):
+            diverged, share = (
+                history.diverged[i * n_folds : (i + 1) * n_folds].any(),
+                shares[len(trials)].sum() / shares.sum(),
+            )
+            trials.append(
+                Trial(
+                    shape, setting, int(history.kept_steps[i * n_folds]), bool(diverged), float(losses[i]), float(share)
+                )
+            )
+    return Found(
+        blend,
+        None if linear is None else _blend([linear.committee], np.ones((1, n_tasks)), [1.0] * n_tasks, n_folds),
+        [] if linear is None else linear.descriptions,
+        trials,
+        held_out,
+        _out_of_bag(problem, blend),
+        any(family.history.hurried for family in families),
+    )

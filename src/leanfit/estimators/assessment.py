@@ -1,0 +1,164 @@
+"""Honest scores and the ledger: clones are trained on some rows, and judged on the others."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from sklearn.base import clone
+
+from leanfit.data.encoder import Encoder
+from leanfit.data.splits import Structure
+from leanfit.data.targets import Tasks
+from leanfit.ensembles.ledger import ALL_TOGETHER, WHAT_INTERVALS_COVER, Comparison
+from leanfit.ensembles.search import Found
+from leanfit.ensembles.table_ablation import Variants, train_variants
+from leanfit.errors import DataError, SettingError
+from leanfit.estimators import scoring
+from leanfit.estimators.rows import Rows
+from leanfit.estimators.scoring import Answers, is_one_number, mean_row_losses
+from leanfit.hardware import serial_blas
+from leanfit.networks.features import sample_rows
+from leanfit.report.content import Curve, LedgerContent
+from leanfit.report.progress import Progress
+
+if TYPE_CHECKING:
+    from leanfit.estimators.base import TableEstimator
+
+SMALL_TABLE, _LEDGER_ROWS, _TIME_BLOCKS, _FEWEST_GROUPS = 1200, 12_000, 20, 3
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """`last` is the latest clone. With test rows, it has been trained on all the others."""
+
+    answers: Answers
+    method: str
+    ledger: LedgerContent | None
+    importances: np.ndarray | None
+    last: TableEstimator
+
+
+def _splits(rows: Rows, structure: Structure, rng: np.random.Generator) -> tuple[list[tuple[Rows, Rows]], str]:
+    if structure.n_groups < _FEWEST_GROUPS:
+        what = "rows" if rows.groups is None else "groups"
+        raise DataError(
+            f"Training, validating and scoring need {_FEWEST_GROUPS} or more {what}; there are {structure.n_groups}."
+        )
+    fold = structure.folds(5, rng)
+    if rows.time is not None:
+        tested, method = [fold.max()], "the latest fifth of the rows"
+    elif len(rows) < SMALL_TABLE:
+        tested, method = np.unique(fold).tolist(), "each fifth of the rows in turn"
+    else:
+        tested, method = [np.abs(np.bincount(fold) - len(rows) / 5).argmin()], "a fifth of the rows"
+    if not fold.any():
+        raise DataError("Every row has the same time, or shares a group with the latest one: none is earlier.")
+    splits = [(rows.take(np.flatnonzero(fold != own)), rows.take(np.flatnonzero(fold == own))) for own in tested]
+    return splits, method + ("" if rows.groups is None else ", in whole groups")
+
+
+def n_fits(rows: Rows, test: Rows | None, ledger: bool) -> int:
+    """How many trainings `assess` runs, each under the estimator's own time limit."""
+    in_turn = test is None and rows.time is None and len(rows) < SMALL_TABLE
+    return (5 if in_turn else 1) * (1 + ledger)
+
+
+def _variants(
+    fitted: TableEstimator, found: Found, trained_on: Rows, unseen: Rows, seed: int, progress: Progress, stage: str
+) -> Variants:
+    tasks, labels = fitted.model_.tasks, unseen.labels(fitted.model_.tasks)
+    leader = max(found.trials, key=lambda trial: (trial.share, -np.nan_to_num(trial.validation_loss, nan=np.inf)))
+    sample = trained_on.take(sample_rows(np.arange(len(trained_on)), _LEDGER_ROWS))
+    with serial_blas():
+        encoder, problem = fitted.make_problem(sample, tasks, None, np.random.default_rng(seed))
+        table = problem.statistics.fill(encoder.transform(unseen.X, problem.statistics.n_columns))
+        variants = train_variants(
+            problem, fitted._options(), leader, fitted._machine(), seed, table,
+            lambda predictions, rows: mean_row_losses(tasks, predictions, labels[rows]), partial(progress, stage),
+        )  # fmt: skip
+
+    def in_own_units(curve: Curve) -> Curve:
+        training, validation = (
+            [problem.in_own_units(loss) for loss in own] for own in (curve.training, curve.validation)
+        )
+        return replace(curve, training=training, validation=validation)
+
+    return replace(
+        variants, regularised=in_own_units(variants.regularised), unregularised=in_own_units(variants.unregularised)
+    )
+
+
+def _ledger(parts: list[Variants], answers: Answers, groups: np.ndarray, tasks: Tasks, method: str) -> LedgerContent:
+    comparison = Comparison(
+        np.concatenate([part.with_all for part in parts]), answers.weights, groups, is_one_number(tasks)
+    )
+    without: dict[str, np.ndarray | None] = {}
+    for name in dict.fromkeys(name for part in parts for name in part.without):
+        each = [part.without.get(name) for part in parts]
+        filled = [part.with_all if own is None else own for part, own in zip(parts, each, strict=True)]
+        without[name] = None if all(own is None for own in each) else np.concatenate(filled)
+    return LedgerContent(
+        "RMSE"
+        if is_one_number(tasks)
+        else "log loss"
+        if all(task.classes is not None for task in tasks.main)
+        else "loss",
+        comparison.loss(comparison.with_all),
+        comparison.gain(ALL_TOGETHER, np.concatenate([part.with_none for part in parts])),
+        comparison.gains(without),
+        len(groups),
+        method,
+        parts[0].regularised,
+        parts[0].unregularised,
+        comparison.loss(mean_row_losses(tasks, answers.predictions[:, 2], answers.labels)),
+    )
+
+
+def assess(
+    estimator: TableEstimator, rows: Rows, tasks: Tasks, test: Rows | None = None, *, progress: Progress,
+    ledger: bool = True, importances: bool = True,
+) -> Assessment:  # fmt: skip
+    """Score clones of `estimator` on `test`, else on a fifth of the rows, else on each fifth in turn."""
+    if not (isinstance(estimator.cv, int | str) or hasattr(estimator.cv, "split")):
+        raise SettingError("A list of splits as cv fits only the whole table. Give a number of folds or a splitter.")
+    seed, rows = estimator.draw_seed(), rows.take(np.flatnonzero(rows.usable()))
+    judged = rows if test is None else test.take(np.flatnonzero(test.usable()))
+    structure = judged.structure(Encoder.fit(judged.X).transform(judged.X), judged.labels(tasks), tasks)
+    splits, where = (
+        _splits(rows, structure, np.random.default_rng(seed)) if test is None else ([(rows, judged)], "the test rows")
+    )
+
+    answers, variants, rises = [], [], []
+    for number, (trained_on, unseen) in enumerate(splits, 1):
+        turn = f": part {number} of {len(splits)}" if len(splits) > 1 else ""
+        fitted = clone(estimator)
+        found = fitted.fit_rows(trained_on, tasks, None, progress, ("Scoring" if test is None else "Training") + turn)
+        table = fitted.model_.encode(unseen.X)
+        answers.append(Answers.of(fitted.model_, unseen, table))
+        if importances:
+            rises.append(scoring.importances(fitted.model_, table, answers[-1].labels, unseen.weights))
+        if ledger:
+            variants.append(
+                _variants(fitted, found, trained_on, unseen, seed, progress, "Measuring each regularizer" + turn)
+            )
+
+    joined, content = Answers.joined(answers), None
+    if ledger:
+        groups = structure.groups[np.searchsorted(judged.positions, joined.positions)]
+        if judged.time is not None and judged.groups is None:  # Neighbours in time err together.
+            moments = judged.time[np.searchsorted(judged.positions, joined.positions)]
+            groups = np.searchsorted(np.quantile(moments, np.linspace(0, 1, _TIME_BLOCKS + 1)[1:-1]), moments)
+        sampled = f", on a sample of {_LEDGER_ROWS:,} rows" if len(splits[0][0]) > _LEDGER_ROWS else ""
+        method = (
+            f"The bag's leading network was trained again for each line{sampled}, bagged over {variants[0].plan}, "
+            f"and scored on {where}. {WHAT_INTERVALS_COVER}"
+        )
+        content = _ledger(variants, joined, groups, tasks, method)
+    tried = np.isfinite(rises).sum(0)
+    mean_rises = np.where(tried, np.nansum(rises, 0) / np.maximum(tried, 1), np.nan) if importances else None
+    return Assessment(
+        joined, f"Scored on {where}, which trained, stopped and selected nothing.", content, mean_rises, fitted
+    )

@@ -1,0 +1,101 @@
+"""The user's rows as they gave them, checked, and what every split of them must respect."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from leanfit.data.copies import join_copies
+from leanfit.data.encoder import as_table, take_rows
+from leanfit.data.splits import Structure, group_codes, strata_of
+from leanfit.data.targets import Tasks, target_columns
+from leanfit.errors import DataError
+
+
+def _one_per_row(name: str, values: Any, n_rows: int) -> np.ndarray:
+    array = np.asarray(values)
+    if array.shape != (n_rows,):
+        raise DataError(
+            f"{name} should have one value for each of the {n_rows:,} rows of X, but has shape {array.shape}."
+        )
+    return array
+
+
+def _weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = _one_per_row("sample_weight", sample_weight, n_rows).astype(np.float64)
+    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+        row = int(bad.argmax())
+        raise DataError(f"A weight must be a number, 0 or more, but row {row} has {weights[row]}.", row=row)
+    if not weights.any():
+        raise DataError("Every sample weight is zero. At least one row needs a weight above zero.")
+    return weights
+
+
+def _times(time: Any, n_rows: int) -> np.ndarray | None:
+    if time is None:
+        return None
+    moments = pd.Series(_one_per_row("time", time, n_rows)).infer_objects()
+    if moments.isna().any():
+        row = int(moments.isna().argmax())
+        raise DataError(f"Every row needs a time, but row {row} has none.", row=row)
+    if moments.dtype.kind not in "fiumM" and pd.api.types.infer_dtype(moments) != "date":
+        raise DataError(f"time should hold dates or numbers, but holds values such as {moments[0]!r}.")
+    return pd.factorize(moments, sort=True)[0]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`positions` says where each row stood in what the user gave."""
+
+    X: Any
+    targets: dict[str, np.ndarray]
+    weights: np.ndarray
+    groups: np.ndarray | None
+    time: np.ndarray | None
+    positions: np.ndarray
+
+    @classmethod
+    def gather(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None) -> Self:
+        X, targets = as_table(X), target_columns(y)
+        n_rows = X.shape[0]
+        for name, values in targets.items():
+            _one_per_row(name, values, n_rows)
+            if pd.isna(values).all():
+                raise DataError(f"No row has a value for {name}: all are missing or NaN.")
+        codes = None if groups is None else group_codes(groups, n_rows)
+        return cls(X, targets, _weights(sample_weight, n_rows), codes, _times(time, n_rows), np.arange(n_rows))
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        if len(rows) == len(self):
+            return self
+        groups, time = (None if codes is None else codes[rows] for codes in (self.groups, self.time))
+        targets = {name: values[rows] for name, values in self.targets.items()}
+        return Rows(take_rows(self.X, rows), targets, self.weights[rows], groups, time, self.positions[rows])
+
+    def usable(self) -> np.ndarray:
+        """Whether each row has a label and a weight."""
+        return np.any([~pd.isna(values) for values in self.targets.values()], axis=0) & (self.weights > 0)
+
+    def labels(self, tasks: Tasks) -> np.ndarray:
+        """(rows, tasks). A class that the tasks do not have is an error."""
+        labels = np.stack(
+            [task.encode(values) for task, values in zip(tasks.tasks, self.targets.values(), strict=False)], 1
+        )
+        for task, values, own in zip(tasks.tasks, self.targets.values(), labels.T, strict=False):
+            if task.classes is not None and (unknown := own < 0).any():
+                row, known = (int(self.positions[unknown.argmax()]), ", ".join(map(repr, task.classes[:10].tolist())))
+                label = values[unknown][:1].tolist()[0]
+                raise DataError(
+                    f"In row {row}, {task.name} is {label!r}, which is not among the model's classes: {known}.", row=row
+                )
+        return labels
+
+    def structure(self, table: np.ndarray, labels: np.ndarray, tasks: Tasks) -> Structure:
+        groups = join_copies(table, np.arange(len(self)) if self.groups is None else self.groups)
+        return Structure(groups, strata_of(labels[:, 0], tasks.tasks[0].classes is not None), self.time)

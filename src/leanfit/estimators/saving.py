@@ -1,0 +1,76 @@
+"""What a model folder holds, and the fixed list of types that loading may build."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leanfit.data.columns import CategoryColumn, DateColumn, NumberColumn
+from leanfit.data.encoder import Encoder
+from leanfit.data.files.options import ColumnFormat
+from leanfit.data.targets import Task, Tasks
+from leanfit.ensembles.blend import Blend
+from leanfit.ensembles.committee import Committee
+from leanfit.ensembles.decisions import Decision, Errors
+from leanfit.ensembles.statistics import Statistics
+from leanfit.errors import ModelFileError
+from leanfit.estimators.model import TableModel
+from leanfit.networks.features import Features
+from leanfit.networks.table import TableNetwork
+from leanfit.regularizers.strengths import Range
+from leanfit.storage.folder import read_folder, write_folder
+from leanfit.storage.packing import pack, unpack
+
+
+@dataclass(frozen=True)
+class Saved:
+    """`fitted` holds the estimator's other fitted attributes, and `formats` how a file's columns were read."""
+
+    estimator: str
+    parameters: dict[str, Any]
+    fitted: dict[str, Any]
+    model: TableModel
+    formats: dict[str, ColumnFormat] = field(default_factory=dict)
+
+
+_TYPES: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (
+        *(Saved, TableModel, Range, ColumnFormat, Encoder, NumberColumn, DateColumn, CategoryColumn, Task, Tasks),
+        *(Statistics, Blend, Committee, Features, TableNetwork, Decision, Errors),
+    )
+}
+
+
+def storable(value: Any) -> Any:
+    """A parameter as it can be saved. An object such as a splitter leaves only its description."""
+    try:
+        pack(value, {}, _TYPES)
+    except TypeError:
+        return repr(value)
+    return value
+
+
+def write_model(folder: str | Path, saved: Saved) -> None:
+    tensors: dict[str, np.ndarray] = {}
+    try:
+        content = pack(saved, tensors, _TYPES)
+    except TypeError as error:
+        raise ModelFileError(f"Cannot save this model: {error}. Labels must be text, numbers or booleans.") from error
+    write_folder(Path(folder), content, tensors)
+
+
+def read_model(folder: str | Path) -> Saved:
+    content, tensors = read_folder(Path(folder))
+    try:
+        saved = unpack(content, tensors, _TYPES)
+        if not isinstance(saved, Saved):
+            raise TypeError("it does not hold a model")
+        # Each part has checked its own arrays. One prediction shows that they also fit each other.
+        predictions = saved.model.predict(np.full((1, len(saved.model.encoder.names)), None))
+        for task in range(len(saved.model.tasks.main)):
+            saved.model.answers(predictions, task)
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
+        raise ModelFileError(f"The model in {folder} is damaged: {error}") from error
+    return saved

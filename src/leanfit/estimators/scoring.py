@@ -1,0 +1,95 @@
+"""A fitted model's answers on rows that it never saw, and their scores beside the baselines'."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from leanfit.data.targets import Tasks
+from leanfit.ensembles.decisions import Decision
+from leanfit.ensembles.metrics import class_scores, number_scores, row_losses
+from leanfit.estimators.model import TableModel
+from leanfit.estimators.rows import Rows
+from leanfit.report.content import Scores
+
+_IMPORTANCE_CELLS, _MOST_SHUFFLED = 24_000, 60
+
+
+@dataclass(frozen=True)
+class Answers:
+    """`predictions` is (rows, 3, outputs) and `picks` (rows, 3, tasks): the model, the linear model, the constant."""
+
+    predictions: np.ndarray
+    picks: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    positions: np.ndarray
+
+    @classmethod
+    def of(cls, model: TableModel, rows: Rows, table: np.ndarray) -> Self:
+        own = model.blend.predict(table, model.tasks)
+        linear = own * np.nan if model.linear is None else model.linear.predict(table, model.tasks)
+        each, main = [own, linear, np.broadcast_to(model.constant, own.shape)], range(len(model.tasks.main))
+        picks = np.array([[model.picks(predictions, task) for task in main] for predictions in each]).transpose(2, 0, 1)
+        return cls(np.stack(each, 1), picks, rows.labels(model.tasks), rows.weights, rows.positions)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(part, spec.name) for part in parts]) for spec in fields(cls)))
+
+    def scores(self, model: TableModel, position: int, method: str) -> Scores:
+        task, rule, known = (model.tasks.tasks[position], model.rules[position], ~np.isnan(self.labels[:, position]))
+        labels, weights = self.labels[known, position], self.weights[known]
+
+        def of(which: int) -> dict[str, float]:
+            predictions = model.of_task(self.predictions[known, which], position)
+            if task.classes is None:
+                return number_scores(task.spread * predictions[:, 0], task.spread * labels, weights)
+            positive = rule.positive if isinstance(rule, Decision) else None
+            return class_scores(task, predictions, self.picks[known, which, position], labels, weights, positive)
+
+        return Scores(of(0), {} if model.linear is None else of(1), of(2), int(known.sum()), method)
+
+
+def mean_row_losses(tasks: Tasks, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(..., rows): log loss or squared error in the target's units; for several tasks, their standardised mean."""
+    total = np.zeros(predictions.shape[:-1])
+    for task, outputs, own in zip(tasks.main, tasks.slices, labels.T, strict=False):
+        total += row_losses(task, predictions[..., outputs], np.nan_to_num(own)) * ~np.isnan(own)
+    return total * tasks.main[0].spread ** 2 if len(tasks.main) == 1 else total / len(tasks.main)
+
+
+def is_one_number(tasks: Tasks) -> bool:
+    return len(tasks.main) == 1 and tasks.main[0].classes is None
+
+
+def _suspects(model: TableModel) -> np.ndarray:
+    """The raw columns with the largest weights on them, which on a wide table are the ones worth shuffling."""
+    pull = np.zeros(len(model.encoder.n_levels) + model.statistics.n_columns)
+    for committee, shares in zip(model.blend.committees, model.blend.shares, strict=True):
+        network = committee.network
+        sizes = (network.scale.abs() * network.stack[0].weight.norm(dim=2)).detach().numpy()
+        sizes *= shares.sum(1, keepdims=True) / (sizes.sum(1, keepdims=True) + 1e-30)
+        np.add.at(pull, committee.features.source[network.views.numpy()], sizes)
+    by_column = np.bincount(model.encoder.origins, pull[: len(model.encoder.origins)], len(model.encoder.names))
+    used = np.unique(model.encoder.origins)
+    return used[np.argsort(-by_column[used], kind="stable")[:_MOST_SHUFFLED]]
+
+
+def importances(model: TableModel, table: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """How much the loss rises when each raw column is shuffled; NaN for those that were not tried."""
+    suspects, rng = _suspects(model), np.random.default_rng(0)
+    rows = rng.permutation(len(table))[: max(_IMPORTANCE_CELLS // len(suspects), 400)]
+    table, labels, weights = table[rows], labels[rows], weights[rows]
+
+    def loss(of: np.ndarray) -> float:
+        mean = np.average(mean_row_losses(model.tasks, model.blend.predict(of, model.tasks), labels), weights=weights)
+        return float(np.sqrt(mean) if is_one_number(model.tasks) else mean)
+
+    base, rises = loss(table), np.full(len(model.encoder.names), np.nan)
+    for column in suspects:
+        shuffled, own = table.copy(), np.flatnonzero(model.encoder.origins == column)
+        shuffled[:, own] = np.roll(table[:, own], 1, axis=0)
+        rises[column] = loss(model.statistics.fill(shuffled)) - base
+    return rises

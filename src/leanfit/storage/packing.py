@@ -1,0 +1,77 @@
+"""Trees of dataclasses, lists and arrays as JSON and tensors. Only the types that the caller lists are ever built."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+_Builders = Mapping[str, Callable[..., Any]]
+
+
+def pack(value: Any, tensors: dict[str, np.ndarray], types: _Builders) -> Any:
+    """`value` as plain JSON data, with its arrays of numbers moved to `tensors`. Anything else is a TypeError."""
+
+    def inner(part: Any) -> Any:
+        return pack(part, tensors, types)
+
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, list):
+        return [inner(part) for part in value]
+    if isinstance(value, tuple):
+        return {"tuple": inner(list(value))}
+    if isinstance(value, Mapping):
+        return {"mapping": [[inner(key), inner(part)] for key, part in value.items()]}
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind not in "fiub":
+            return {
+                "labels": inner((value.astype(str) if value.dtype.kind in "mMS" else value).tolist()),
+                "dtype": value.dtype.str,
+            }
+        name = str(len(tensors))
+        tensors[name] = np.require(value, requirements="C")
+        return {"tensor": name}
+    kind = type(value).__name__
+    if kind in types and isinstance(value, torch.nn.Module):
+        return {
+            "module": kind,
+            "tensors": {name: inner(tensor.cpu().numpy()) for name, tensor in value.state_dict().items()},
+        }
+    if kind in types and is_dataclass(value):
+        return {"type": kind, "fields": {spec.name: inner(getattr(value, spec.name)) for spec in fields(value)}}
+    raise TypeError(f"a {kind} cannot be stored")
+
+
+def unpack(data: Any, tensors: Mapping[str, np.ndarray], types: _Builders) -> Any:
+    def inner(part: Any) -> Any:
+        return unpack(part, tensors, types)
+
+    match data:
+        case list():
+            return [inner(part) for part in data]
+        case {"tensor": name}:
+            return tensors[name]
+        case {"float": text}:
+            return float(text)
+        case {"tuple": parts}:
+            return tuple(inner(parts))
+        case {"mapping": pairs}:
+            return {inner(key): inner(part) for key, part in pairs}
+        case {"labels": labels, "dtype": dtype}:
+            kind = np.dtype(dtype)
+            # The text's own length sets the width, not a number in the file.
+            return np.array(inner(labels), kind.kind if kind.kind in "US" else kind if kind.kind in "mM" else object)
+        case {"module": kind, "tensors": dict(named)}:
+            return types[kind]({name: torch.from_numpy(inner(part)) for name, part in named.items()})
+        case {"type": kind, "fields": dict(named)}:
+            return types[kind](**{name: inner(part) for name, part in named.items()})
+        case dict():
+            raise ValueError(f"unknown entry with the keys {list(data)[:5]}")
+    return data
