@@ -31,6 +31,10 @@ _HOMES = {
     "regularizers.strengths": ["Ramp", "Range"],
     "regularizers.topk": ["TopK"],
     "regularizers.units": ["GroupLasso", "MaxNorm"],
+    "sparse.files": ["load_sparse", "save_sparse"],
+    "sparse.shrinking": ["shrink"],
+    "sparse.speeding": ["speed_up"],
+    "sparse.summaries": ["summary"],
     "training.fit": ["fit"],
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
 from numbers import Integral
+from types import ModuleType
 
 
 class LeanfitError(Exception):
@@ -29,6 +31,10 @@ class ModelFileError(LeanfitError, ValueError):
     """A model folder or checkpoint cannot be read or written."""
 
 
+class MissingExtraError(LeanfitError, ImportError):
+    """A feature needs a package that only one of leanfit's extras installs."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the names nearest to a misspelt one."""
     spelling = {other.casefold(): other for other in known}
@@ -39,3 +45,12 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 def check_count(name: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise SettingError(f"{name} must be a whole number, 1 or more; got {value!r}.")
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import what one of leanfit's extras installs."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        command = f'pip install ".[{extra}]"'
+        raise MissingExtraError(f"This needs {error.name}. In a clone of leanfit, run: {command}") from error

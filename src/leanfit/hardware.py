@@ -1,6 +1,9 @@
 """Cores, precision, device, and the threads that kernels run on."""
 
+import ctypes
+import multiprocessing
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +18,7 @@ from threadpoolctl import ThreadpoolController
 
 from leanfit.errors import SettingError
 
+_FIRST_PROCESS = os.getpid()
 _local = threading.local()
 _serial_lock, _serial_users = threading.Lock(), 0
 _serial_limit: Any = None
@@ -35,26 +39,47 @@ def _worker(number: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, thread_name_prefix=f"leanfit-{number}")
 
 
+@cache
+def _open_mp() -> tuple[int, int] | None:
+    """The addresses that start a team of PyTorch's OpenMP threads and number them, where it has GNU's runtime.
+
+    That runtime hangs in a forked child, so only a process that no other Python process started may use it.
+    """
+    if sys.platform != "linux" or os.getpid() != _FIRST_PROCESS or multiprocessing.parent_process() is not None:
+        return None
+    library = ctypes.CDLL(torch._C.__file__)
+    if not hasattr(library, "GOMP_parallel"):
+        return None
+    start, number = (
+        ctypes.cast(own, ctypes.c_void_p).value for own in (library.GOMP_parallel, library.omp_get_thread_num)
+    )
+    return start or 0, number or 0
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_worker.cache_clear)
+    os.register_at_fork(after_in_child=_open_mp.cache_clear)
 
 
-def _with_scratch(kernel: Callable[..., None], n_floats: int, *args: Any) -> None:
-    scratch = getattr(_local, "scratch", None)
-    if scratch is None or len(scratch) < n_floats + 16:
-        scratch = _local.scratch = np.empty(n_floats + 16, np.float32)
-        _local.address = -(-scratch.ctypes.data // 64) * 64
-    kernel(_local.address, *args)
+def own_scratch(n_floats: int) -> int:
+    """The address of this thread's working memory, on a cache line, and good until its next call."""
+    if getattr(_local, "size", -1) < n_floats:
+        _local.scratch = np.empty(n_floats + 16, np.float32)
+        _local.size, _local.address = n_floats, -(-_local.scratch.ctypes.data // 64) * 64
+    return _local.address
 
 
 def spread(kernel: Callable[..., None], *args: Any, tasks: int, scratch_floats: int = 0) -> None:
-    """Call `kernel(scratch, thread, cursors, *args)` on up to `tasks` threads, which `claim` their work."""
-    cursors = np.zeros((min(tasks, cores()) if tasks > 1 else 1, 8), np.int64)
-    helpers = [
-        _worker(i).submit(_with_scratch, kernel, scratch_floats, i, cursors, *args) for i in range(1, len(cursors))
-    ]
+    """Run a `team_kernel` on up to `tasks` threads, each with its own scratch."""
+    n_threads, stride = min(tasks, cores()) if tasks > 1 else 1, 64 * (scratch_floats // 16 + 1)
+    scratch, cursors = own_scratch(n_threads * stride // 4), np.zeros((n_threads, 8), np.int64)
+    team = (0, 0) if n_threads == 1 else _open_mp()
+    if team is not None:
+        kernel(*team, scratch, stride, 0, cursors, *args)
+        return
+    helpers = [_worker(i).submit(kernel, 0, 0, scratch, stride, i, cursors, *args) for i in range(1, n_threads)]
     try:
-        _with_scratch(kernel, scratch_floats, 0, cursors, *args)
+        kernel(0, 0, scratch, stride, 0, cursors, *args)
     finally:  # Even on Ctrl-C, no thread may go on writing to memory that the caller frees.
         for helper in helpers:
             if not helper.cancel():

@@ -88,6 +88,13 @@ def test_a_number_from_parquet_with_a_test_file_and_missing_targets(run, home):
     assert read(home / "new.csv").spend.between(out.low, out.high).mean() == pytest.approx(0.9, abs=0.06)
 
 
+def test_distill_and_export(run, model, home):
+    result = json.loads(run("distill model train.csv --sparsity 0.9 --test new.csv --out small --json").out)
+    assert json.loads(run("evaluate small new.csv --json").out)["score"]["log_loss"] == pytest.approx(result["loss"][1])
+    assert "small_run.py" in run("export small small.onnx").out and (home / "small.schema.json").exists()
+    assert "would replace the bag" in run("distill model train.csv --out model", fails=True).err
+
+
 def test_threshold_and_positive_are_saved(run):
     line = f"train train.csv --target churned --drop spend --positive NO --threshold recall=0.98 --out strict {QUICK}"
     assert "The answer is 'no' from a probability of 0.1" in run(line).out

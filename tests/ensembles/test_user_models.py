@@ -24,6 +24,14 @@ def mlp():
     return nn.Sequential(nn.Linear(16, 64), nn.ReLU(), nn.Linear(64, 2))
 
 
+class Custom(nn.Sequential):
+    """Not a plain Sequential, so it runs under vmap and autograd, and not in the fused kernel."""
+
+
+def custom():
+    return Custom(*mlp())
+
+
 def normed():
     return nn.Sequential(nn.Linear(16, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Linear(64, 2))
 
@@ -75,8 +83,9 @@ def test_models_that_mix_rows_are_not_stacked(stacks, make_model):
     assert not stacks
 
 
-def test_a_bag_is_the_mean_of_members_on_bootstrap_samples(stacks):
-    bag = pickle.loads(pickle.dumps(leanfit.bag(mlp, (X, Y), epochs=8, n_members=6, lr=0.01, **QUIET)))
+@pytest.mark.parametrize("make_model", [mlp, custom])
+def test_a_bag_is_the_mean_of_members_on_bootstrap_samples(stacks, make_model):
+    bag = pickle.loads(pickle.dumps(leanfit.bag(make_model, (X, Y), epochs=8, n_members=6, lr=0.01, **QUIET)))
     each = torch.stack([member(X).softmax(1) for member in bag.members]).detach().numpy()
     np.testing.assert_allclose(bag(X).softmax(1).detach(), each.mean(0), atol=1e-6)
     assert stacks == [6]
@@ -104,7 +113,8 @@ PARTS = [
 
 
 @pytest.mark.parametrize("part", PARTS, ids=lambda part: type(part).__name__)
-def test_no_part_lets_a_member_learn_from_rows_outside_its_sample(part):
+@pytest.mark.parametrize("mlp", [mlp, custom])
+def test_no_part_lets_a_member_learn_from_rows_outside_its_sample(part, mlp):
     """Changing those rows altogether must leave the member as it was, which is stricter than a coin-flip score."""
     options = {"recipe": leanfit.Recipe(part), "epochs": 2, "n_members": 2, "lr": 0.01, "validation": (X, Y), **QUIET}
     first = leanfit.bag(mlp, (X, COINS), **options)

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,6 +36,7 @@ def test_every_shape_agrees_with_torch_and_stays_inside_its_memory(form, bf16):
         assert (out[m * n :] == GUARD).all() and (scratch[room:] == GUARD).all()
 
 
+FOLDERS = [Path(__file__).parent, Path(__file__).parents[1] / "sparse"]
 NARROW_TARGETS = {"AVX2": ("haswell", "+avx,+avx2,+fma"), "four lanes, as on Arm": ("x86-64", "+sse2")}
 
 
@@ -43,6 +45,6 @@ NARROW_TARGETS = {"AVX2": ("haswell", "+avx,+avx2,+fma"), "four lanes, as on Arm
 def test_narrower_cpus(target):
     name, features = NARROW_TARGETS[target]
     environment = os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
-    command = [sys.executable, "-m", "pytest", "-q", os.path.dirname(__file__), "-k", "agrees"]  # noqa: PTH120
+    command = [sys.executable, "-m", "pytest", "-q", *FOLDERS, "-k", "agrees"]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout

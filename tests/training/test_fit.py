@@ -71,6 +71,25 @@ def test_fit_is_the_ordinary_loop():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.parametrize("targets", [Y, torch.randn(240, 3, generator=GENERATOR)], ids=["classes", "numbers"])
+@pytest.mark.parametrize("hidden", [0, 0.3])
+def test_a_plain_sequential_runs_fused_to_the_weights_of_autograd(monkeypatch, targets, hidden):
+    class Custom(nn.Sequential):
+        pass
+
+    recipe = leanfit.Recipe(
+        leanfit.Dropout(hidden, 0.2), leanfit.L2(0.01), leanfit.Mixup(0.2, n_classes=3 if targets is Y else None)
+    )
+    options = {"recipe": recipe, "epochs": 3, "optimizer": lambda weights: torch.optim.SGD(weights, 0.1)}
+    fused, plain = mlp(), Custom(*mlp())
+    expected = fit(plain, (X, targets), (X, targets), **options)
+    monkeypatch.setattr(nn.Linear, "forward", None)
+    np.testing.assert_allclose(
+        fit(fused, (X, targets), (X, targets), **options).validation, expected.validation, rtol=1e-5
+    )
+    torch.testing.assert_close(fused.state_dict(), plain.state_dict())
+
+
 def test_float_targets_are_numbers_even_as_a_flat_vector():
     model = nn.Linear(6, 1)
     fit(model, (X, 2 * X[:, 0]), epochs=150, lr=0.05)
@@ -88,17 +107,16 @@ def test_one_logit_is_a_two_class_model_under_mixup_too():
 def test_resuming_gives_the_weights_of_an_unbroken_run(tmp_path, data, optimizer):
     parts = [leanfit.Dropout(0.3, 0.1), leanfit.Mixup(0.3, n_classes=3), leanfit.L1(1e-4), leanfit.WeightAverage(0.9)]
     options = {"recipe": leanfit.Recipe(*parts, leanfit.EarlyStopping(3)), "epochs": 6, "optimizer": optimizer}
-    unbroken, broken, calls = mlp(), mlp(), []
+    options["schedule"], unbroken, broken = lambda progress: 1 - progress, mlp(), mlp()
     whole = fit(unbroken, data, (X, Y), **options)
 
-    def interrupt(*_):
-        calls.append(1)
-        if len(calls) == 11:
+    def interrupting(progress):
+        if progress > 0.45:
             raise KeyboardInterrupt
+        return 1 - progress
 
-    broken.register_forward_hook(interrupt)
     with pytest.raises(KeyboardInterrupt):
-        fit(broken, data, (X, Y), checkpoint=tmp_path / "run.pt", **options)
+        fit(broken, data, (X, Y), checkpoint=tmp_path / "run.pt", **options | {"schedule": interrupting})
     assert (tmp_path / "run.pt").exists()
     resumed = mlp()
     history = fit(resumed, data, (X, Y), checkpoint=tmp_path / "run.pt", **options)

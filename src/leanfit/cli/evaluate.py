@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from leanfit.cli import results
-from leanfit.cli.inputs import Roles, input_formats, naming_lines, read_labelled_file
+from leanfit.cli.inputs import naming_lines, read_test_file
 from leanfit.cli.predict import with_threshold
 from leanfit.cli.printing import complain, say, say_json
-from leanfit.data.files import ColumnFormat, ReadOptions
+from leanfit.data.files import ReadOptions
 from leanfit.estimators.saving import read_model
 from leanfit.estimators.scoring import Answers
 
@@ -23,14 +23,8 @@ def evaluate_file(
     as_json: bool,
 ) -> None:
     saved = read_model(folder)
-    model, task = with_threshold(saved.model, threshold), saved.model.tasks.tasks[0]
-    is_number = task.classes is None or task.classes.dtype.kind in "fiu"
-    formats = input_formats(saved)
-    formats[target or task.name] = saved.formats.get(task.name, ColumnFormat("number" if is_number else "text"))
-    formats |= {} if weight is None else {weight: ColumnFormat("number")}
-    table, rows = read_labelled_file(
-        source, options, formats, model.encoder.names, Roles(target or task.name, weight=weight)
-    )
+    model = with_threshold(saved.model, threshold)
+    table, rows = read_test_file(source, options, saved, target, weight)
     with naming_lines(source, table):
         answers = Answers.of(model, rows, model.encode(rows.X))
     scores = answers.scores(model, 0, f"Scored on the rows of {source}.")

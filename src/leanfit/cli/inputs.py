@@ -98,6 +98,19 @@ def input_formats(saved: Saved) -> dict[str, ColumnFormat]:
     return {column.name: saved.formats.get(column.name, kinds[column.kind]) for column in used}
 
 
+def read_test_file(
+    source: str, options: ReadOptions, saved: Saved, target: str | None = None, weight: str | None = None
+) -> tuple[Table, Rows]:
+    """A labelled file for a saved model. `target` is the column of answers, if it has another name here."""
+    task, formats = saved.model.tasks.tasks[0], input_formats(saved)
+    is_number = task.classes is None or task.classes.dtype.kind in "fiu"
+    formats[target or task.name] = saved.formats.get(task.name, ColumnFormat("number" if is_number else "text"))
+    formats |= {} if weight is None else {weight: ColumnFormat("number")}
+    return read_labelled_file(
+        source, options, formats, saved.model.encoder.names, Roles(target or task.name, weight=weight)
+    )
+
+
 def is_classification(target: pd.Series, asked: str | None) -> bool:
     """Text and a few whole numbers are classes. Other numbers are amounts."""
     if target.dtype.kind == "M":

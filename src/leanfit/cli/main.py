@@ -85,6 +85,7 @@ def train(
     drop: Annotated[list[str] | None, _columns("Leave this column out.")] = None,
     categorical: Annotated[list[str] | None, _columns("Read this column of numbers as codes.")] = None,
     effort: Annotated[Effort, _option("How hard to search. [default: default]")] = Effort.default,
+    sparsity: Annotated[float | None, _option("Prune this share of each network's weights.", metavar="0.9")] = None,
     time_limit: Annotated[
         float | None, _option("For the whole of training, scoring and the ledger.", metavar="SECONDS")
     ] = None,
@@ -110,6 +111,7 @@ def train(
         "time_limit": time_limit,
         "random_state": seed,
         "device": device,
+        "sparsity": sparsity or 0.0,
     }
     parameters |= {
         name: value for name, value in (("positive", positive), ("threshold", threshold)) if value is not None
@@ -170,6 +172,40 @@ def evaluate(
 
     options = _read_options(sheet, encoding, delimiter, header, decimal, day_first)
     evaluate_file(model, file, options, target, weight, threshold, as_json)
+
+
+@app.command()
+def distill(
+    model: Model,
+    file: File,
+    out: Annotated[Path, _option("The student's model folder.", metavar="FOLDER")],
+    sparsity: Annotated[float, typer.Option(help="The share of its weights that are zero.")] = 0.9,
+    test: Annotated[
+        str | None, _option("Labelled rows that neither model has seen, to compare their loss on.", metavar="FILE")
+    ] = None,
+    as_json: Json = False,
+    sheet: Sheet = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    header: Header = None,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
+) -> None:
+    """Teach one small sparse network from a model's whole bag, on the rows of a file."""
+    from leanfit.cli.distill import distill_on_file
+
+    options = _read_options(sheet, encoding, delimiter, header, decimal, day_first)
+    distill_on_file(model, file, test, options, sparsity, out, as_json)
+
+
+@app.command()
+def export(model: Model, out: Annotated[Path, typer.Argument(help="The .onnx file to write.")]) -> None:
+    """Write a model as one ONNX file, with its input schema and a script that runs it."""
+    from leanfit.cli.printing import say
+    from leanfit.estimators.exporting import export_model
+    from leanfit.estimators.saving import read_model
+
+    say("Wrote {}, its input schema {}, and the script {}.".format(*export_model(read_model(model).model, out)))
 
 
 @app.command()

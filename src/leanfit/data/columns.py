@@ -52,7 +52,7 @@ def _centre_and_spread(numbers: np.ndarray) -> tuple[float, float]:
     return float(centre), float(reach * max(((known - centre) / reach).std(), 0.1))
 
 
-def _scaled(numbers: np.ndarray, centre: float, spread: float) -> np.ndarray:
+def _scaled(numbers: Any, centre: float, spread: float) -> Any:
     return (numbers - centre) / spread if spread else numbers * 0
 
 
@@ -69,6 +69,12 @@ class NumberColumn:
 
     def encode(self, values: Any) -> list[np.ndarray]:
         return [_scaled(as_numbers(self.name, values), self.centre, self.spread)]
+
+    def encode_cell(self, cell: Any) -> float | None:
+        """`encode` for one ordinary value; None for any other."""
+        if type(cell) not in (float, int) or abs(cell) > LARGEST:
+            return None
+        return min(max(_scaled(cell, self.centre, self.spread), -LARGEST), LARGEST)
 
 
 def _date_parts(name: str, values: Any) -> list[np.ndarray]:
@@ -111,7 +117,8 @@ def spelling(value: Any) -> str:
 def _spellings(name: str, values: Any) -> tuple[np.ndarray, list[str]]:
     """Each row's position in a list of the column's distinct spellings. A gap has −1, the last of them."""
     try:
-        codes, distinct = pd.factorize(values)
+        coded = isinstance(values.dtype, pd.CategoricalDtype)
+        codes, distinct = (values.array.codes, values.array.categories) if coded else pd.factorize(values)
     except TypeError as error:
         raise DataError(f"Column {name!r} holds lists or other nested values. Flatten or drop it.") from error
     return codes, [*map(spelling, distinct.tolist()), ""]
@@ -143,6 +150,11 @@ class CategoryColumn:
     def encode(self, values: Any) -> list[np.ndarray]:
         codes, distinct = _spellings(self.name, values)
         return [np.array([self.code(text) for text in distinct], np.float32)[codes]]
+
+    def encode_cell(self, cell: Any) -> float | None:
+        if type(cell) not in (str, float, int, bool):
+            return None
+        return self.code(spelling(cell) if cell == cell else "")
 
 
 Column = NumberColumn | DateColumn | CategoryColumn
@@ -186,7 +198,9 @@ def fit_column(name: str, values: Any, categorical: bool) -> tuple[Column | None
 
     codes, distinct = _spellings(name, values)
     counts: Counter[str] = Counter()
-    for text, count in zip(distinct, np.bincount(codes % len(distinct), minlength=len(distinct)).tolist(), strict=True):
+    for text, count in zip(
+        distinct, np.bincount(codes.astype(np.intp) % len(distinct), minlength=len(distinct)).tolist(), strict=True
+    ):
         counts[text] += count
     counts = +counts
     if values.dtype == object and not categorical:

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from leanfit.data.columns import LARGEST, Column, NumberColumn, fit_column
+from leanfit.data.columns import LARGEST, Column, DateColumn, NumberColumn, fit_column
 from leanfit.errors import DataError, did_you_mean
 
 MAX_COLUMNS = 100_000
-_BLOCK_CELLS = 1 << 18
+_BLOCK_CELLS, _FEW_ROWS = 1 << 18, 8
 
 
 def as_table(X: Any) -> Any:
@@ -102,13 +102,25 @@ class Encoder:
     def transform(self, X: Any, spare_columns: int = 0) -> np.ndarray:
         """The compact table, with room on the right for `spare_columns` more."""
         table = np.zeros((X.shape[0], len(self.n_levels) + spare_columns), np.float32)
-        if not self._transform_numbers(X, table):
+        if not (self._transform_few(X, table) or self._transform_numbers(X, table)):
             position = 0
             for column, values in zip(self.columns, _columns_of(X), strict=True):
                 for part in column.encode(values) if column is not None else ():
                     table[:, position] = np.clip(part, -LARGEST, LARGEST)
                     position += 1
         return table
+
+    def _transform_few(self, X: Any, table: np.ndarray) -> bool:
+        """A few rows go cell by cell, since pandas takes longer to hand out a column than a row takes to predict."""
+        if not isinstance(X, pd.DataFrame) or len(X) > _FEW_ROWS:
+            return False
+        for row, cells in zip(table, X.to_numpy(object).tolist(), strict=True):
+            used = [(column, cell) for column, cell in zip(self.columns, cells, strict=True) if column is not None]
+            numbers = [None if isinstance(column, DateColumn) else column.encode_cell(cell) for column, cell in used]
+            if None in numbers:
+                return False
+            row[: len(numbers)] = numbers
+        return True
 
     def _transform_numbers(self, X: Any, table: np.ndarray) -> bool:
         """A table of plain finite numbers goes a block of rows at a time, which is far faster when it is wide."""

@@ -26,6 +26,17 @@ def greedy_shares(candidates: np.ndarray, loss: Callable[[np.ndarray], np.ndarra
     return best_counts / best_counts.sum()
 
 
+def leaning_to_last(shares: np.ndarray, numbers: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Give the linear member, last of `numbers` (candidates, rows), all that the others have not clearly won.
+
+    Validation cannot see past the training range, where a network that merely ties goes flat and a line goes on.
+    """
+    gains = np.nan_to_num(weights * (np.square(numbers[-1] - labels) - np.square(shares @ numbers - labels)))
+    standard_errors = gains.mean() * np.sqrt(len(gains)) / (gains.std() or 1.0)
+    trust = np.clip(standard_errors - 1.5, 0, 1)
+    return trust * shares + (1 - trust) * (np.arange(len(shares)) == len(shares) - 1)
+
+
 def sharpened(probabilities: np.ndarray, power: float) -> np.ndarray:
     """Temperature scaling, with `power` = 1 / temperature."""
     return softmax(power * np.log(np.maximum(probabilities, 1e-30)))
@@ -65,5 +76,6 @@ class Blend:
 def calibrated(mixed: np.ndarray, tasks: Tasks, powers: list[float]) -> np.ndarray:
     for task, outputs, power in zip(tasks.tasks, tasks.slices, powers, strict=True):
         if task.classes is not None:
-            mixed[:, outputs] = sharpened(mixed[:, outputs], power)
+            own = mixed[:, outputs]
+            mixed[:, outputs] = own / np.einsum("rc->r", own)[:, None] if power == 1 else sharpened(own, power)
     return mixed

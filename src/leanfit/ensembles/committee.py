@@ -1,15 +1,20 @@
 """Trained members that read the same features, and their predictions."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 
 from leanfit.data.targets import Tasks
+from leanfit.kernels.sparse_layer import GATE
 from leanfit.networks.features import Features
 from leanfit.networks.table import TableNetwork
+from leanfit.sparse.chain import Chain
+from leanfit.sparse.matrix import SparseMatrix
 
 _CHUNK_CELLS = 2_000_000
+_SPARSE_BELOW = 0.55
 
 
 def _chunks(n_rows: int, features: Features, network: TableNetwork, rows_at_once: int) -> list[slice]:
@@ -32,12 +37,33 @@ class Committee:
 
     def each(self, table: np.ndarray, tasks: Tasks) -> Iterator[tuple[slice, np.ndarray]]:
         """Every member's predictions, (members, rows, outputs), for one stretch of the rows after another."""
-        rows = np.arange(len(table))
-        for chunk in _chunks(len(table), self.features, self.network, 768):
-            yield (
-                chunk,
-                tasks.activate(self.network.outputs(self.features(table, rows[chunk]))[..., : tasks.n_outputs]),
-            )
+        if self._chains is not None:
+            size = max(_CHUNK_CELLS // (len(self._chains) * self.network.widths[-1]), 64)
+            for first in range(0, len(table), size):
+                rows = slice(first, first + size)
+                outputs = np.stack([chain.table(table[rows], features) for chain, features in self._chains])
+                yield rows, tasks.activate(outputs[..., : tasks.n_outputs])
+            return
+        numbers = np.arange(len(table))
+        for rows in _chunks(len(table), self.features, self.network, 768):
+            outputs = self.network.outputs(self.features(table, numbers[rows]))
+            yield rows, tasks.activate(outputs[..., : tasks.n_outputs])
+
+    @cached_property
+    def _chains(self) -> list[tuple[Chain, list[np.ndarray]]] | None:
+        """For pruned networks, each member as a chain that skips its zeros, with the features that it still reads."""
+        weights = [layer.weight.detach().numpy() for layer in self.network.stack]
+        if len(weights) == 1 or sum(map(np.count_nonzero, weights)) > _SPARSE_BELOW * sum(own.size for own in weights):
+            return None
+        chains = []
+        for member, view in enumerate(self.network.views.tolist()):
+            (first, bias), *rest = self.network.folded(member)
+            read = first.any(1) if first.any() else np.ones(len(first), bool)
+            layers, sharpness = [(first[read], bias), *rest], self.network.sharpness[member].item()
+            matrices = [SparseMatrix(weight.T, own, GATE, sharpness) for weight, own in layers[:-1]]
+            chain = Chain([*matrices, SparseMatrix(layers[-1][0].T, layers[-1][1])])
+            chains.append((chain, [getattr(self.features, spec.name)[view, read] for spec in fields(self.features)]))
+        return chains
 
     def members(self, chosen: np.ndarray) -> "Committee":
         return Committee(self.features, self.network.members(chosen))

@@ -27,11 +27,21 @@ class Shape:
     columns: int | None = None
 
 
+# Fine bins follow sharp steps in a column, and depth follows smooth interactions. A bag of both beats either.
 EFFORTS = {
-    "fast": [Shape((64, 64), 16, 3, 6, {0.2: 0.5})],
-    "default": [Shape((128, 128), 24, 8, 10, {0.15: 0.5, 0.4: 0.5})],
-    "thorough": [Shape((128, 128), 24, 8, 10, {0.15: 0.5, 0.4: 0.5})],
+    "fast": [Shape((96, 96), 20, 3, 7, {0.2: 0.5})],
+    "default": [
+        Shape((128, 128), 48, 5, 10, {0.15: 0.6, 0.4: 0.6}),
+        Shape((128, 128, 128), 10, 5, 10, {0.15: 0.6, 0.4: 0.6}),
+    ],
+    # More settings and more folds pay. Wider networks and longer schedules do not.
+    "thorough": [
+        Shape((128, 128), 48, 8, 12, {0.25: 0.6, 0.5: 0.6}),
+        Shape((128, 128, 128), 10, 8, 12, {0.25: 0.6, 0.5: 0.6}),
+        Shape((160, 160, 160), 24, 6, 12, {0.25: 0.6, 0.5: 0.6}),
+    ],
 }
+FOLDS = {"fast": 5, "default": 5, "thorough": 10}
 _BATCH_SIZE, _MOST_BIN_FEATURES, _SCREENED = 320, 2400, 16
 
 
@@ -70,25 +80,30 @@ def settings_to_try(options: Options, n_rows: int, count: int, first: int) -> li
         quantiles = dict(zip(ranges, point, strict=True))
         if "dropout" not in options.strengths:  # Clean tables do best with none, so a third of the settings have none.
             quantiles["dropout"] = max(1.5 * quantiles["dropout"] - 0.5, 0)
-        settings.append(Setting(**given | {name: ranges[name].at(u) for name, u in quantiles.items()}))
+        chosen: dict[str, Any] = {name: ranges[name].at(u) for name, u in quantiles.items()}
+        settings.append(Setting(**given | chosen))
     return settings
 
 
 def shapes_for(problem: Problem, options: Options) -> list[Shape]:
     shapes, n_columns = EFFORTS[options.effort], len(problem.n_levels)
     if n_columns >= 2 * _SCREENED and len(problem.training_rows) < 50 * n_columns:
-        halved = replace(shapes[0], n_settings=max(shapes[0].n_settings // 2, 2))
+        halved = replace(shapes[0], n_settings=max((shapes[0].n_settings + 1) // 2, 2))
         return [halved, *shapes[1:], replace(halved, columns=_SCREENED)]
     return shapes
+
+
+def affordable_bins(wanted: int, n_numbers: int, n_rows: int) -> int:
+    bins = min(wanted, _MOST_BIN_FEATURES // max(n_numbers, 1), n_rows // 8)
+    return bins if bins >= 4 else 0
 
 
 def make_family(
     problem: Problem, options: Options, shape: Shape, settings: Sequence[Setting], seeds: Sequence[int]
 ) -> Family:
     n_rows, n_numbers = len(problem.training_rows), shape.columns or list(problem.n_levels).count(0)
-    bins = min(shape.bins, _MOST_BIN_FEATURES // max(n_numbers, 1), n_rows // 8)
     chosen = None if shape.columns is None else best_columns(problem, shape.columns, seeds[0])
     steps = options.n_steps or int(shape.steps_per_root_row * max(np.sqrt(n_rows), 20))
-    features = problem.features(bins if bins >= 4 else 0, chosen)
+    features = problem.features(affordable_bins(shape.bins, n_numbers, n_rows), chosen)
     hidden = shape.hidden if options.hidden is None else options.hidden
     return Family(features, hidden, settings, seeds, steps, options.batch_size or _BATCH_SIZE, shape.survivors)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 import torch
 
+from leanfit.data.targets import Tasks
 from leanfit.ensembles.committee import Committee
 from leanfit.ensembles.halving import Halving
 from leanfit.ensembles.problem import Problem
@@ -60,6 +61,15 @@ def _per_member(family: Family, n_folds: int, name: str) -> np.ndarray:
     return np.repeat([getattr(setting, name) for setting in family.settings], n_folds).astype(float)
 
 
+def heads_of(tasks: Tasks, metric: str | None = None) -> np.ndarray:
+    """The tasks as `TablePopulation` takes them."""
+    number_loss = ABSOLUTE_ERROR if metric == "mae" else SQUARED_ERROR
+    kinds = [number_loss if task.classes is None else CROSS_ENTROPY for task in tasks.tasks]
+    return np.array(
+        [(own.start, own.stop - own.start, kind) for own, kind in zip(tasks.slices, kinds, strict=True)], np.int64
+    )
+
+
 def build_population(problem: Problem, family: Family, machine: Machine) -> TablePopulation:
     n_folds, tasks, features = problem.plan.n_folds, problem.tasks, family.features
     folds = np.tile(np.arange(n_folds), len(family.settings))
@@ -75,14 +85,7 @@ def build_population(problem: Problem, family: Family, machine: Machine) -> Tabl
             if task.classes is not None:  # Start from the classes' frequencies.
                 counts = np.bincount(problem.labels[rows, position].astype(int), weights / weights.mean(), task.size)
                 bias[fold, outputs] = np.log((counts + 0.5) / (counts + 0.5).sum())
-    number_loss = ABSOLUTE_ERROR if problem.objective.metric == "mae" else SQUARED_ERROR
-    heads = np.array(
-        [
-            (own.start, task.size, number_loss if task.classes is None else CROSS_ENTROPY)
-            for task, own in zip(tasks.tasks, tasks.slices, strict=True)
-        ],
-        np.int64,
-    )
+    heads = heads_of(tasks, problem.objective.metric)
     sharpness = _per_member(family, n_folds, "sharpness")
     network = TableNetwork.initial(seeds, scale, family.hidden, bias[folds], views, sharpness).to(machine.device)
     # Dividing by the weight that a task has in a fold makes each head's loss a mean over its labelled rows.

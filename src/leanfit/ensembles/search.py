@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from leanfit.ensembles.blend import Blend, calibrated, fit_power, greedy_shares
+from leanfit.ensembles.blend import Blend, calibrated, fit_power, greedy_shares, leaning_to_last
 from leanfit.ensembles.committee import Committee
 from leanfit.ensembles.efforts import Options, Shape, make_family, settings_to_try, shapes_for
 from leanfit.ensembles.family import Machine, TrainedFamily, train_family
@@ -74,7 +74,9 @@ def _train_families(
     return trained
 
 
-def _choose(problem: Problem, candidates: np.ndarray) -> tuple[np.ndarray, list[float], np.ndarray]:
+def _choose(
+    problem: Problem, candidates: np.ndarray, last_is_linear: bool
+) -> tuple[np.ndarray, list[float], np.ndarray]:
     """Each candidate's share of each task, each task's calibration, and the blend's held-out predictions."""
     rows, tasks = problem.validation_rows, problem.tasks
     usable = np.flatnonzero(np.isfinite(candidates).all((1, 2)))
@@ -86,6 +88,8 @@ def _choose(problem: Problem, candidates: np.ndarray) -> tuple[np.ndarray, list[
         labels, weights, own = (problem.labels[rows, position], problem.weights[rows], candidates[usable][..., outputs])
         loss = problem.objective.of_task(position).on(labels[:, None], weights)
         shares[usable, position] = greedy_shares(own, loss)
+        if last_is_linear and task.classes is None and usable[-1] == len(candidates) - 1:
+            shares[usable, position] = leaning_to_last(shares[usable, position], own[..., 0], labels, weights)
         mixed[:, outputs] = np.einsum("c,cro->ro", shares[usable, position], own)
         if task.classes is not None and (known := ~np.isnan(labels)).any():
             powers[position] = fit_power(mixed[known, outputs], labels[known], weights[known])
@@ -136,7 +140,7 @@ def search(
         read = partial(linear.committee.features, problem.table)
         committees.append(linear.committee)
         candidates.append(linear.committee.held_out(read, rows, problem.tasks, problem.plan.validation[:, rows]))
-    shares, powers, held_out = _choose(problem, np.concatenate(candidates))
+    shares, powers, held_out = _choose(problem, np.concatenate(candidates), linear is not None)
     blend = _blend(committees, shares, powers, n_folds)
 
     trials: list[Trial] = []

@@ -8,6 +8,7 @@ from leanfit.regularizers.averaging import WeightAverage
 from leanfit.regularizers.base import Regularizer
 from leanfit.regularizers.dropout import Dropout
 from leanfit.regularizers.penalties import L1, L2, WeightDecay
+from leanfit.regularizers.pruning import Prune
 from leanfit.regularizers.recipe import Recipe
 from leanfit.regularizers.stopping import EarlyStopping
 
@@ -18,6 +19,7 @@ REGULARIZERS = {
     "input_dropout": "input dropout",
     "l1": "L1",
     "l2": "L2",
+    "sparsity": "pruning",
     "weight_average": "weight averaging",
     "early_stopping": "early stopping",
 }
@@ -35,6 +37,7 @@ class Setting:
     input_dropout: float = 0.0
     l1: float = 0.0
     l2: float = 0.0
+    sparsity: float = 0.0
     weight_average: float = 0.0
     early_stopping: bool = False
     patience: float = math.inf
@@ -51,6 +54,8 @@ class Setting:
             "dropout input_dropout": Dropout(self.dropout, self.input_dropout),
             "l1": L1(self.l1, on="scale"),
             "l2": L2(self.l2),
+            # Early, since only weights that have reached the target can be kept, and noisy tables peak soon.
+            "sparsity": Prune(self.sparsity, until=0.35, updates=10),
             "weight_average": WeightAverage(self.weight_average),
             "early_stopping": EarlyStopping(patience, keep_best=self.early_stopping),
         }

@@ -35,6 +35,10 @@ class Statistics:
     def columns_of(self, fold: int, first: int) -> list[int]:
         return [first + i * len(means) + fold for i, means in enumerate(self.means)]
 
+    def appended(self, table: np.ndarray) -> np.ndarray:
+        """A compact table that has no room for these columns yet, with them."""
+        return self.fill(np.pad(table, [(0, 0), (0, self.n_columns)])) if self.means else table
+
     def fill(self, table: np.ndarray) -> np.ndarray:
         first = table.shape[1] - self.n_columns
         for source, means in zip(self.sources, self.means, strict=True):

@@ -101,11 +101,7 @@ def _ledger(parts: list[Variants], answers: Answers, groups: np.ndarray, tasks: 
         filled = [part.with_all if own is None else own for part, own in zip(parts, each, strict=True)]
         without[name] = None if all(own is None for own in each) else np.concatenate(filled)
     return LedgerContent(
-        "RMSE"
-        if is_one_number(tasks)
-        else "log loss"
-        if all(task.classes is not None for task in tasks.main)
-        else "loss",
+        scoring.loss_name(tasks),
         comparison.loss(comparison.with_all),
         comparison.gain(ALL_TOGETHER, np.concatenate([part.with_none for part in parts])),
         comparison.gains(without),
@@ -122,7 +118,7 @@ def assess(
     ledger: bool = True, importances: bool = True,
 ) -> Assessment:  # fmt: skip
     """Score clones of `estimator` on `test`, else on a fifth of the rows, else on each fifth in turn."""
-    if not (isinstance(estimator.cv, int | str) or hasattr(estimator.cv, "split")):
+    if not (isinstance(estimator._cv, int | str) or hasattr(estimator.cv, "split")):
         raise SettingError("A list of splits as cv fits only the whole table. Give a number of folds or a splitter.")
     seed, rows = estimator.draw_seed(), rows.take(np.flatnonzero(rows.usable()))
     judged = rows if test is None else test.take(np.flatnonzero(test.usable()))

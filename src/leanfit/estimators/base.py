@@ -24,6 +24,8 @@ from leanfit.ensembles.search import Found, search
 from leanfit.ensembles.statistics import fit_statistics, summarised
 from leanfit.errors import DataError
 from leanfit.estimators.assessment import assess
+from leanfit.estimators.distillation import distill_model
+from leanfit.estimators.exporting import export_model
 from leanfit.estimators.model import TableModel
 from leanfit.estimators.parameters import TableParameters
 from leanfit.estimators.rows import Rows
@@ -122,7 +124,7 @@ class TableEstimator(TableParameters):
             structure.strata if tasks.tasks[0].classes is None else np.nan_to_num(labels[:, 0], nan=-1),
             rows.groups,
         )
-        plan = make_plan(self.cv, self.n_members, structure, rng, n_given, split_on)
+        plan = make_plan(self._cv, self.n_members, structure, rng, n_given, split_on)
         weights = self._row_weights(weights, labels, tasks) * ~np.isnan(labels).all(1)
         weights = (weights / weights[weights > 0].mean()).astype(np.float32)
         if spare := len(summarised(encoder.n_levels, tasks.n_outputs)) * plan.n_folds:
@@ -144,7 +146,7 @@ class TableEstimator(TableParameters):
         validate_data(self, rows.X, skip_check_array=True)
         progress(stage, 0)
         # A splitter's indices count every row, so only there do unusable rows stay, at a weight of zero.
-        used = rows.take(np.flatnonzero(rows.usable())) if isinstance(self.cv, int | str) else rows
+        used = rows.take(np.flatnonzero(rows.usable())) if isinstance(self._cv, int | str) else rows
         with serial_blas():
             encoder, problem = self.make_problem(used, tasks, given, np.random.default_rng(seed))
             found = search(problem, options, machine, seed, self.linear_member, partial(progress, stage))
@@ -242,6 +244,32 @@ class TableEstimator(TableParameters):
             content = assess(self, rows, self.check(rows), progress=progress, importances=False).ledger
         assert content is not None
         return Ledger(content)
+
+    def distill(self, X: Any, sparsity: float = 0.9, *, X_test: Any = None, y_test: Any = None) -> Self:
+        """A new estimator: one small sparse network, taught by this bag. Its `distillation_` compares the two.
+
+        Args:
+            X: Rows like those to predict, such as the training rows. They need no labels.
+            sparsity: The share of the student's weights that are zero.
+            X_test: With `y_test`, rows that neither model has seen. Without them, only agreement is reported.
+            y_test: Their targets.
+        """
+        check_is_fitted(self, "model_")
+        if (X_test is None) != (y_test is None):
+            raise DataError("Give both X_test and y_test, or neither.")
+        test = None if X_test is None else self._gather(self._checked(X_test), y_test)
+        with progress_bar(self.verbose) as progress:
+            return self.distill_rows(self._checked(X), sparsity, test, progress)
+
+    def distill_rows(self, X: Any, sparsity: float, test: Rows | None, progress: Progress) -> Self:
+        model, distillation = distill_model(self.model_, X, sparsity, test, self._machine(), self.draw_seed(), progress)
+        inputs = {name: value for name, value in vars(self).items() if name.endswith("_in_")}
+        return self.restore(replace(self.saved(), model=model, fitted=inputs | {"distillation_": distillation}))
+
+    def to_onnx(self, path: str | Path) -> None:
+        """Write the model as one ONNX file, and beside it the input schema and a script that runs it."""
+        check_is_fitted(self, "model_")
+        export_model(self.model_, Path(path))
 
     def saved(self) -> Saved:
         check_is_fitted(self, "model_")

@@ -10,6 +10,7 @@ from leanfit.data.targets import Tasks
 from leanfit.ensembles.blend import Blend
 from leanfit.ensembles.decisions import Decision, Errors
 from leanfit.ensembles.statistics import Statistics
+from leanfit.report.verdict import format_number
 
 
 @dataclass(frozen=True)
@@ -56,3 +57,36 @@ class TableModel:
         assert isinstance(errors, Errors)
         reach = self.tasks.tasks[task].spread * errors.half_width(self.of_task(predictions, task)[:, 0], coverage)
         return self.answers(predictions, task)[:, None] + reach[:, None] * [-1, 1]
+
+
+@dataclass(frozen=True, repr=False)
+class Distillation:
+    """A bag beside its student. Each pair is (before, after).
+
+    Attributes:
+        hidden: The student's widths. Empty if the bag was smaller than a student, and was kept.
+        bytes: Of the weights, as saved.
+        rows_per_second: From raw rows to predictions.
+        loss: On the test rows, if there were any.
+        agreement: The share of equal classes, or for numbers the R² of the student on the bag, on rows that the
+            student did not train on.
+    """
+
+    hidden: tuple[int, ...]
+    sparsity: float
+    bytes: tuple[int, int]
+    rows_per_second: tuple[float, float]
+    loss_name: str
+    loss: tuple[float, float] | None
+    agreement: float
+
+    def __repr__(self) -> str:
+        pairs = {"bytes of weights": self.bytes, "rows a second": self.rows_per_second}
+        pairs |= {} if self.loss is None else {f"test {self.loss_name}": self.loss}
+        lines = [f"The student has layers of {self.hidden}, and {self.sparsity:.0%} of its weights are zero.", ""]
+        if not self.hidden:
+            lines[0] = "The bag is smaller than a student would be, so it is kept as it is."
+        lines += [f"{'':18}{'before':>12}{'after':>12}"]
+        lines += [f"{name:18}" + "".join(f"{format_number(own):>12}" for own in pair) for name, pair in pairs.items()]
+        measure = "R² on the bag's answers" if self.loss_name == "RMSE" else "Agreement with the bag"
+        return "\n".join([*lines, "", f"{measure}, on rows held out from teaching: {self.agreement:.4f}"])

@@ -15,7 +15,7 @@ from leanfit.ensembles.committee import Committee
 from leanfit.ensembles.decisions import Decision, Errors
 from leanfit.ensembles.statistics import Statistics
 from leanfit.errors import ModelFileError
-from leanfit.estimators.model import TableModel
+from leanfit.estimators.model import Distillation, TableModel
 from leanfit.networks.features import Features
 from leanfit.networks.table import TableNetwork
 from leanfit.regularizers.strengths import Range
@@ -38,7 +38,7 @@ _TYPES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(Saved, TableModel, Range, ColumnFormat, Encoder, NumberColumn, DateColumn, CategoryColumn, Task, Tasks),
-        *(Statistics, Blend, Committee, Features, TableNetwork, Decision, Errors),
+        *(Statistics, Blend, Committee, Features, TableNetwork, Decision, Errors, Distillation),
     )
 }
 
@@ -68,9 +68,11 @@ def read_model(folder: str | Path) -> Saved:
         if not isinstance(saved, Saved):
             raise TypeError("it does not hold a model")
         # Each part has checked its own arrays. One prediction shows that they also fit each other.
-        predictions = saved.model.predict(np.full((1, len(saved.model.encoder.names)), None))
-        for task in range(len(saved.model.tasks.main)):
-            saved.model.answers(predictions, task)
+        model = saved.model
+        table = model.encode(np.full((1, len(model.encoder.names)), None))
+        for blend in filter(None, (model.blend, model.linear)):
+            for task in range(len(model.tasks.main)):
+                model.answers(blend.predict(table, model.tasks), task)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
         raise ModelFileError(f"The model in {folder} is damaged: {error}") from error
     return saved

@@ -64,6 +64,22 @@ def is_one_number(tasks: Tasks) -> bool:
     return len(tasks.main) == 1 and tasks.main[0].classes is None
 
 
+def loss_name(tasks: Tasks) -> str:
+    return (
+        "RMSE"
+        if is_one_number(tasks)
+        else "log loss"
+        if all(task.classes is not None for task in tasks.main)
+        else "loss"
+    )
+
+
+def mean_loss(model: TableModel, table: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    """The loss that `loss_name` names."""
+    mean = np.average(mean_row_losses(model.tasks, model.blend.predict(table, model.tasks), labels), weights=weights)
+    return float(np.sqrt(mean) if is_one_number(model.tasks) else mean)
+
+
 def _suspects(model: TableModel) -> np.ndarray:
     """The raw columns with the largest weights on them, which on a wide table are the ones worth shuffling."""
     pull = np.zeros(len(model.encoder.n_levels) + model.statistics.n_columns)
@@ -83,13 +99,9 @@ def importances(model: TableModel, table: np.ndarray, labels: np.ndarray, weight
     rows = rng.permutation(len(table))[: max(_IMPORTANCE_CELLS // len(suspects), 400)]
     table, labels, weights = table[rows], labels[rows], weights[rows]
 
-    def loss(of: np.ndarray) -> float:
-        mean = np.average(mean_row_losses(model.tasks, model.blend.predict(of, model.tasks), labels), weights=weights)
-        return float(np.sqrt(mean) if is_one_number(model.tasks) else mean)
-
-    base, rises = loss(table), np.full(len(model.encoder.names), np.nan)
+    base, rises = mean_loss(model, table, labels, weights), np.full(len(model.encoder.names), np.nan)
     for column in suspects:
         shuffled, own = table.copy(), np.flatnonzero(model.encoder.origins == column)
         shuffled[:, own] = np.roll(table[:, own], 1, axis=0)
-        rises[column] = loss(model.statistics.fill(shuffled)) - base
+        rises[column] = mean_loss(model, model.statistics.fill(shuffled), labels, weights) - base
     return rises

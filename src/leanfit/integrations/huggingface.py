@@ -8,16 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from leanfit.errors import ModelFileError, SettingError, did_you_mean
+from leanfit.errors import ModelFileError, SettingError, did_you_mean, import_extra
 from leanfit.regularizers.base import Regularizer
 from leanfit.regularizers.recipe import Recipe
 from leanfit.regularizers.run import Run
 
-try:
-    import accelerate  # noqa: F401  `Trainer` needs it, and would say so only later.
-    from transformers import Trainer, TrainerCallback
-except ImportError as error:
-    raise ImportError("leanfit's trainer needs Transformers: pip install 'leanfit[huggingface]'") from error
+import_extra("accelerate", "huggingface")
+import_extra("transformers", "huggingface")
+from transformers import Trainer, TrainerCallback  # noqa: E402
 
 _STATE_FILE, _SOFT_LABELS = "leanfit.pt", "leanfit_soft_labels"
 

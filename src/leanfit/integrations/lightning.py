@@ -6,15 +6,13 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from leanfit.errors import SettingError, did_you_mean
+from leanfit.errors import SettingError, did_you_mean, import_extra
 from leanfit.regularizers.base import Regularizer
 from leanfit.regularizers.recipe import Recipe
 from leanfit.regularizers.run import Run
 
-try:
-    from lightning.pytorch import Callback, LightningModule, Trainer
-except ImportError as error:
-    raise ImportError("leanfit's callback needs Lightning: pip install 'leanfit[lightning]'") from error
+import_extra("lightning.pytorch", "lightning")
+from lightning.pytorch import Callback, LightningModule, Trainer  # noqa: E402
 
 
 class RecipeCallback(Callback):

@@ -5,10 +5,21 @@ import math
 import numpy as np
 from numba import float32
 
-from leanfit.kernels.compile import kernel
+from leanfit.kernels.compile import helper, kernel
 
 # With t = (value − origin) × slope: t; t softly clipped to ±3; t clipped to [0, 1]; t is 0; t is missing.
 RAW, SOFT, RAMP, LEVEL, MISSING = SHAPES = range(5)
+
+
+@helper
+def feature(kind: int, t: float, centre: float) -> float:
+    """A gap gives the centre, and so 0."""
+    zero, one = float32(0), float32(1)
+    value = t / math.sqrt(one + t * t * float32(1 / 9)) if kind == SOFT else t
+    value = (zero if t < zero else one if t > one else t) if kind == RAMP else value
+    value = (one if t == zero else zero if t == t else t) if kind == LEVEL else value
+    value = (one if t != t else zero) if kind == MISSING else value
+    return value - centre if value == value else zero
 
 
 @kernel
@@ -16,16 +27,10 @@ def expand(
     table: np.ndarray, rows: np.ndarray, source: np.ndarray, shape: np.ndarray,
     origin: np.ndarray, slope: np.ndarray, centre: np.ndarray, out: np.ndarray,
 ) -> None:  # fmt: skip
-    """Write each feature of `table[rows]`, less its centre, to `out` (rows, features). A gap gives the centre."""
-    zero, one = float32(0), float32(1)
+    """Write each feature of `table[rows]`, less its centre, to `out` (rows, features)."""
     for i in range(len(rows)):
         row, features = table[rows[i]], out[i]
         for j in range(len(source)):
             features[j] = row[np.uint32(source[j])]
         for j in range(len(source)):
-            t, kind = (features[j] - origin[j]) * slope[j], shape[j]
-            value = t / math.sqrt(one + t * t * float32(1 / 9)) if kind == SOFT else t
-            value = (zero if t < zero else one if t > one else t) if kind == RAMP else value
-            value = (one if t == zero else zero if t == t else t) if kind == LEVEL else value
-            value = (one if t != t else zero) if kind == MISSING else value
-            features[j] = value - centre[j] if value == value else zero
+            features[j] = feature(shape[j], (features[j] - origin[j]) * slope[j], centre[j])

@@ -29,6 +29,8 @@ def _pointer_to(dtype: Any) -> Any:
 
 floats_at = _pointer_to(types.float32)
 words_at = _pointer_to(types.uint32)
+halves_at = _pointer_to(types.uint16)
+integers_at = _pointer_to(types.int32)
 pairs_at = _pointer_to(types.uint64)
 
 

@@ -1,21 +1,23 @@
-"""A table network's whole forward and backward pass, one member at a time, in one core's cache."""
+"""A perceptron's whole forward and backward pass, one member at a time, in one core's cache."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numba import float32
 
-from leanfit.kernels.compile import helper, kernel
+from leanfit.kernels.compile import helper
 from leanfit.kernels.masks import cutoff, is_kept
 from leanfit.kernels.memory import after, claim, floats_at
 from leanfit.kernels.product import LEFT_TRANSPOSED, PLAIN, RIGHT_TRANSPOSED, multiply, scratch_floats
+from leanfit.kernels.team import team_kernel
 
 CROSS_ENTROPY, SQUARED_ERROR, ABSOLUTE_ERROR = range(3)
-# The columns of `layers`: addresses are those of member 0, and weights are stored (inputs, outputs).
+# The columns of `layers`: addresses are those of member 0.
 WEIGHT, BIAS, WEIGHT_GRADIENT, BIAS_GRADIENT, N_IN, N_OUT = range(6)
 
 
-def perceptron_scratch_floats(rows: int, widths: list[int]) -> int:
+def perceptron_scratch_floats(rows: int, widths: Sequence[int]) -> int:
     stored = (rows + 16) * (2 * sum(widths) + 2 * max(widths[1:])) + widths[0] * widths[1] + 256
     return stored + 2 * scratch_floats(max(widths), max(rows, *widths[1:]))
 
@@ -97,8 +99,9 @@ def _unfold_scale(weight: int, gradient: int, scale: int, scale_gradient: int, r
 
 @helper
 def _backward(
-    layers: np.ndarray, member: int, inputs: np.ndarray, upstream: int, n_rows: int, bf16: bool, scratch: int
+    layers: np.ndarray, member: int, inputs: np.ndarray, n_rows: int, inputs_first: bool, bf16: bool, scratch: int
 ) -> None:
+    upstream = inputs[len(layers)]
     for depth in range(len(layers) - 1, -1, -1):
         n_in, n_out = layers[depth, N_IN], layers[depth, N_OUT]
         matrix, below = 4 * member * n_in * n_out, inputs[depth]
@@ -110,18 +113,18 @@ def _backward(
             for j in range(n_out):
                 bias_gradient[j] += row[j]
         gradient = layers[depth, WEIGHT_GRADIENT] + matrix
-        multiply(below, upstream, gradient, n_in, n_rows, n_out, LEFT_TRANSPOSED, bf16, scratch)
+        left, right, m, n = (below, upstream, n_in, n_out) if inputs_first else (upstream, below, n_out, n_in)
+        multiply(left, right, gradient, m, n_rows, n, LEFT_TRANSPOSED, bf16, scratch)
         if depth:  # The layer's input is no longer needed, so its gradient takes its place.
-            multiply(
-                upstream, layers[depth, WEIGHT] + matrix, below, n_rows, n_out, n_in, RIGHT_TRANSPOSED, bf16, scratch
-            )
+            form = RIGHT_TRANSPOSED if inputs_first else PLAIN
+            multiply(upstream, layers[depth, WEIGHT] + matrix, below, n_rows, n_out, n_in, form, bf16, scratch)
             passed, slopes = floats_at(below), floats_at(after(below, n_rows * n_in))
             for j in range(n_rows * n_in):
                 passed[j] *= slopes[j]
             upstream = below
 
 
-@kernel
+@team_kernel
 def run_members(
     scratch: int, thread: int, cursors: np.ndarray, x: np.ndarray, views: np.ndarray, row_weights: np.ndarray,
     layers: np.ndarray, scale: int, scale_gradient: int, sharpness: np.ndarray, keys: np.ndarray, rates: np.ndarray,
@@ -132,6 +135,7 @@ def run_members(
     With no `targets`, write its outputs to `out` (members, rows, outputs). With them, write the gradients of
     its weighted sum of losses, and that sum to `out[member, 0, 0]`. `keys` and `rates` (layers, members)
     give the dropout on each layer's input. Each row of `heads` is a first output, a size and a kind of loss.
+    With a `scale`, weights are stored (inputs, outputs); with 0 for its address, the other way round.
     """
     n_features, last = x.shape[2], len(layers) - 1
     rows, inputs = np.empty(x.shape[1], np.int64), np.empty(last + 2, np.int64)
@@ -157,12 +161,15 @@ def run_members(
             _drop(batch + 4 * start, scratch + 4 * i * n_features, n_features, start, keys[0, member], rates[0, member])
         first = 4 * member * n_features * layers[0, N_OUT]
         own_scale = scale + 4 * member * n_features
-        _scale_rows(layers[0, WEIGHT] + first, folded, own_scale, n_features, layers[0, N_OUT])
+        if scale:
+            _scale_rows(layers[0, WEIGHT] + first, folded, own_scale, n_features, layers[0, N_OUT])
 
         for depth in range(last + 1):
             n_in, n_out, units = layers[depth, N_IN], layers[depth, N_OUT], inputs[depth + 1]
-            weight = layers[depth, WEIGHT] + 4 * member * n_in * n_out if depth else folded
-            multiply(inputs[depth], weight, units, n_rows, n_in, n_out, PLAIN, bf16, spare)
+            weight = layers[depth, WEIGHT] + 4 * member * n_in * n_out if depth or not scale else folded
+            multiply(
+                inputs[depth], weight, units, n_rows, n_in, n_out, PLAIN if scale else RIGHT_TRANSPOSED, bf16, spare
+            )
             if depth < last:
                 bias, slopes = layers[depth, BIAS] + 4 * member * n_out, after(units, n_rows * n_out)
                 key, rate, sharp = keys[depth + 1, member], rates[depth + 1, member], sharpness[member]
@@ -186,7 +193,8 @@ def run_members(
                     out[member, row, j] = floats_at(at)[j]
         if len(targets):
             out[member, 0, 0] = total
-            _backward(layers, member, inputs, inputs[last + 1], n_rows, bf16, spare)
+            _backward(layers, member, inputs, n_rows, scale != 0, bf16, spare)
+        if len(targets) and scale:
             _unfold_scale(
                 layers[0, WEIGHT] + first, layers[0, WEIGHT_GRADIENT] + first, own_scale,
                 scale_gradient + 4 * member * n_features, n_features, layers[0, N_OUT],

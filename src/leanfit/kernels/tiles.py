@@ -8,13 +8,10 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from leanfit.kernels.compile import HAS_BF16, LANES, REGISTERS
+from leanfit.kernels.vectors import FLOAT, INDEX, VECTOR, WORDS, broadcast, call, multiply_add
 
 WIDE_ROWS, WIDE_VECTORS = 6, REGISTERS // 8
 NARROW_ROWS = 8
-
-_INDEX, _FLOAT = ir.IntType(64), ir.FloatType()
-_VECTOR = ir.VectorType(_FLOAT, LANES)
-_LANE_NUMBERS = ir.VectorType(ir.IntType(32), LANES)
 
 
 class _BFloat(ir.Type):
@@ -28,22 +25,12 @@ class _BFloat(ir.Type):
         return hash(_BFloat)
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
-
-
-def _broadcast(builder: Any, value: Any) -> Any:
-    vector = builder.insert_element(ir.VectorType(value.type, LANES)(ir.Undefined), value, _INDEX(0))
-    return builder.shuffle_vector(vector, vector, _LANE_NUMBERS(None))
-
-
 def _multiply_add(builder: Any, a: Any, b: Any, total: Any, bf16: bool) -> Any:
     if not (bf16 and HAS_BF16):
-        return _call(builder, f"llvm.fmuladd.v{LANES}f32", _VECTOR, a, b, total)
+        return multiply_add(builder, a, b, total)
     pairs = ir.VectorType(_BFloat(), 2 * LANES)
     a, b = builder.bitcast(a, pairs), builder.bitcast(b, pairs)
-    return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _VECTOR, total, a, b)
+    return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", VECTOR, total, a, b)
 
 
 def _tile(rows: int, vectors: int, bf16: bool) -> Any:
@@ -60,31 +47,31 @@ def _tile(rows: int, vectors: int, bf16: bool) -> Any:
     ) -> Any:  # fmt: skip
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
             a, row_step, sum_step, b, depth, c, c_step, n_rows, n_columns = args
-            a, b, c = (builder.inttoptr(address, _FLOAT.as_pointer()) for address in (a, b, c))
+            a, b, c = (builder.inttoptr(address, FLOAT.as_pointer()) for address in (a, b, c))
 
             def vector_at(start: Any, number: int) -> Any:
-                return builder.bitcast(builder.gep(start, [_INDEX(number * LANES)]), _VECTOR.as_pointer())
+                return builder.bitcast(builder.gep(start, [INDEX(number * LANES)]), VECTOR.as_pointer())
 
-            last = builder.sub(n_rows, _INDEX(1))
-            used = [_call(builder, "llvm.smin.i64", _INDEX, _INDEX(row), last) for row in range(rows)]
-            sums = [[cgutils.alloca_once_value(builder, _VECTOR(None)) for _ in range(vectors)] for _ in used]
+            last = builder.sub(n_rows, INDEX(1))
+            used = [call(builder, "llvm.smin.i64", INDEX, INDEX(row), last) for row in range(rows)]
+            sums = [[cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(vectors)] for _ in used]
             with cgutils.for_range(builder, depth) as loop:
-                b_row = builder.gep(b, [builder.mul(loop.index, _INDEX(vectors * LANES))])
+                b_row = builder.gep(b, [builder.mul(loop.index, INDEX(vectors * LANES))])
                 right = [builder.load(vector_at(b_row, number), align=4) for number in range(vectors)]
                 a_column = builder.gep(a, [builder.mul(loop.index, sum_step)])
                 for row, totals in zip(used, sums, strict=True):
-                    left = _broadcast(builder, builder.load(builder.gep(a_column, [builder.mul(row, row_step)])))
+                    left = broadcast(builder, builder.load(builder.gep(a_column, [builder.mul(row, row_step)])))
                     for vector, total in zip(right, totals, strict=True):
                         builder.store(_multiply_add(builder, left, vector, builder.load(total), bf16), total)
 
-            width = _broadcast(builder, builder.trunc(n_columns, ir.IntType(32)))
+            width = broadcast(builder, builder.trunc(n_columns, ir.IntType(32)))
             for number in range(vectors):
-                columns = _LANE_NUMBERS(list(range(number * LANES, (number + 1) * LANES)))
+                columns = WORDS(list(range(number * LANES, (number + 1) * LANES)))
                 inside = builder.icmp_signed("<", columns, width)
                 for row, totals in zip(used, sums, strict=True):
                     place = vector_at(builder.gep(c, [builder.mul(row, c_step)]), number)
                     store = f"llvm.masked.store.v{LANES}f32.p0"
-                    _call(builder, store, ir.VoidType(), builder.load(totals[number]), place, ir.IntType(32)(4), inside)
+                    call(builder, store, ir.VoidType(), builder.load(totals[number]), place, ir.IntType(32)(4), inside)
 
         return types.void(*[types.int64] * 9), emit
 

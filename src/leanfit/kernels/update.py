@@ -9,9 +9,10 @@ import math
 import numpy as np
 from numba import float32
 
-from leanfit.kernels.compile import helper, kernel
+from leanfit.kernels.compile import helper
 from leanfit.kernels.memory import claim, floats_at
 from leanfit.kernels.muon import muon_step
+from leanfit.kernels.team import team_kernel
 
 SHRINK, ADAM, MUON, THRESHOLD, ADAPTIVE_THRESHOLD, AVERAGE, MASK = range(7)
 
@@ -75,7 +76,7 @@ def _average(weight: int, average: int, size: int, share: float) -> None:
         mean[i] = old * mean[i] + new * w[i]
 
 
-@kernel
+@team_kernel
 def run_update(
     scratch: int, thread: int, cursors: np.ndarray, tasks: np.ndarray, instructions: np.ndarray, numbers: np.ndarray,
     amounts: np.ndarray,

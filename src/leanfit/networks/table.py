@@ -8,13 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leanfit.hardware import spread
-from leanfit.kernels import perceptron
+from leanfit.networks.perceptron import Perceptrons
 from leanfit.regularizers.dropout import DropsOwnInput
-
-_WORTH_A_THREAD = 8_000_000  # Multiplications.
-_NO_TARGETS = np.empty((0, 0), np.float32)
-_NO_HEADS = np.empty((0, 3), np.int64)
 
 
 class MemberLinear(DropsOwnInput):
@@ -88,6 +83,13 @@ class TableNetwork(nn.Module):
             {name: torch.from_numpy(tensor.cpu().numpy()[chosen]) for name, tensor in self.state_dict().items()}
         )
 
+    def folded(self, member: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """One member's weights (inputs, outputs) and biases, with the input scale folded into the first."""
+        (first, bias), *rest = [
+            (own.weight[member].numpy(force=True), own.bias[member].numpy(force=True)) for own in self.stack
+        ]
+        return [(self.scale[member].numpy(force=True)[:, None] * first, bias), *rest]
+
     @property
     def widths(self) -> list[int]:
         return [self.scale.shape[1], *(layer.weight.shape[2] for layer in self.stack)]
@@ -103,52 +105,7 @@ class TableNetwork(nn.Module):
         if not self.scale.is_cpu:
             with torch.no_grad():
                 return self(torch.from_numpy(x).to(self.scale.device)).cpu().numpy()
-        out = np.zeros((len(self.scale), x.shape[1], self.widths[-1]), np.float32)
-        wanted = np.ones(out.shape[:2], np.float32) if wanted is None else wanted
-        self._run_kernel(x, wanted, _NO_TARGETS, _NO_HEADS, _NO_TARGETS, bf16, out)
-        return out
+        return self.fused().outputs(x, wanted, bf16)
 
-    def fused_backward(
-        self, x: np.ndarray, row_weights: np.ndarray, targets: np.ndarray, heads: np.ndarray,
-        head_weights: np.ndarray, bf16: bool,
-    ) -> np.ndarray:  # fmt: skip
-        """Overwrite every `.grad` with that of each member's weighted sum of losses, and return the sums."""
-        losses = np.empty((len(row_weights), 1, 1), np.float32)
-        self._run_kernel(x, row_weights, targets, heads, head_weights, bf16, losses)
-        return losses[:, 0, 0]
-
-    def _run_kernel(
-        self, x: np.ndarray, row_weights: np.ndarray, targets: np.ndarray, heads: np.ndarray,
-        head_weights: np.ndarray, bf16: bool, out: np.ndarray,
-    ) -> None:  # fmt: skip
-        training, widths, views = len(targets) > 0, self.widths, self.views.numpy()
-        if x.shape[2] != widths[0] or not 0 <= views.min() <= views.max() < len(x):
-            raise ValueError(f"Expected {views.max() + 1} view(s) of {widths[0]} features, got shape {x.shape}.")
-
-        def gradient_address(parameter: Tensor) -> int:
-            if training and parameter.grad is None:
-                parameter.grad = torch.empty_like(parameter)
-            return parameter.grad.data_ptr() if training and parameter.grad is not None else 0
-
-        keys, rates = (np.zeros((len(self.stack), len(views)), np.int64), np.zeros((len(self.stack), len(views))))
-        layers = np.empty((len(self.stack), 6), np.int64)
-        for i, layer in enumerate(self.stack):
-            weight, bias = layer.weight, layer.bias
-            layers[i] = (
-                weight.data_ptr(),
-                bias.data_ptr(),
-                gradient_address(weight),
-                gradient_address(bias),
-                *widths[i : i + 2],
-            )
-            if training and layer.input_masks is not None:
-                keys[i], rates[i] = layer.input_masks.keys(), layer.input_masks.rates()
-        work = len(views) * x.shape[1] * sum(a * b for a, b in pairwise(widths)) * (3 if training else 1)
-        spread(
-            perceptron.run_members, np.ascontiguousarray(x, np.float32), views,
-            np.ascontiguousarray(row_weights, np.float32), layers,
-            self.scale.data_ptr(), gradient_address(self.scale), self.sharpness.numpy(), keys, rates,
-            np.ascontiguousarray(targets, np.float32), heads, np.ascontiguousarray(head_weights, np.float32), bf16, out,
-            tasks=min(len(views), 1 + work // _WORTH_A_THREAD),
-            scratch_floats=perceptron.perceptron_scratch_floats(x.shape[1], widths),
-        )  # fmt: skip
+    def fused(self) -> Perceptrons:
+        return Perceptrons(self.stack, self.widths, self.views.numpy(), self.sharpness.numpy(), self.scale)

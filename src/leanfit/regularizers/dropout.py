@@ -1,7 +1,7 @@
 """`Dropout`, put into a model without editing it."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
@@ -15,8 +15,9 @@ from leanfit.errors import SettingError
 from leanfit.regularizers.base import Regularizer
 from leanfit.regularizers.layers import CONVOLUTIONS, attention_projections, owners
 from leanfit.regularizers.masks import MaskSource
+from leanfit.regularizers.run import Run
 from leanfit.regularizers.selection import by_layer, select_layers
-from leanfit.regularizers.site import Site
+from leanfit.regularizers.site import Hook, Site
 from leanfit.regularizers.strengths import Strength, strength_field
 
 
@@ -76,7 +77,8 @@ class Dropout(Regularizer):
                 continue
             source = MaskSource(site, name, rates.get(name, 0.0), self.inverted) if name in chosen else None
             if source is not None:
-                site.layers[name] = layer
+                source.own_rate = layer.p if isinstance(layer, _DROPOUTS) else 0.0
+                site.layers[name], site.sources[layer] = layer, source
             if isinstance(layer, DropsOwnInput):
                 if source is not None:
                     source.rate = self.inputs if layer.is_first else source.rate
@@ -92,6 +94,33 @@ class Dropout(Regularizer):
             site.before_forward(site.run.model, hooks.before_model)
         if not self.inverted:  # Last of all, after the best or averaged weights are in place.
             site.run.on_detach(partial(_fold, site, list(everything.values())))
+
+
+def input_masks(run: Run, steps: Sequence[nn.Module]) -> list[MaskSource | None] | None:
+    """For modules that run in this order, the masks on each linear layer's input, for a fused kernel to apply.
+
+    None if that is not all that the model's hooks and dropout modules do.
+    """
+    kinds = ("_forward_pre_hooks", "_forward_hooks", "_backward_hooks", "_backward_pre_hooks")
+    hooks = [hook for module in run.model.modules() for kind in kinds for hook in getattr(module, kind).values()]
+    sites = [site for site in run.sites if site.hooked]
+    part = sites[0].part if sites else Dropout()
+    plain = type(part) is Dropout and part.inverted and not isinstance(part.hidden, Mapping)
+    if len(sites) > 1 or not plain or not all(isinstance(hook, Hook) for hook in hooks):
+        return None
+    sources, masks, waiting = sites[0].sources if sites else {}, [], None  # type: ignore[var-annotated]
+    for step in steps:
+        source = sources.get(step)
+        if source is not None and not masks:
+            source = MaskSource(source.site, source.name, part.inputs, own_rate=source.own_rate)  # type: ignore[attr-defined]
+        if isinstance(step, nn.Dropout):
+            if waiting is not None or source is None or source.own_rate == 1:
+                return None
+            waiting = source
+        elif isinstance(step, nn.Linear):
+            masks.append(waiting or source)
+            waiting = None
+    return None if waiting else masks
 
 
 def _can_fold(model: nn.Module, layer: Any) -> bool:
@@ -172,8 +201,7 @@ class _Hooks:
             if source is None:
                 self._just_dropped = self._just_dropped or own_rate > 0
                 return None
-            rates = self._site.per_member(self._rate(module, source))
-            rates[rates == 0] = own_rate
+            rates = source.rates(self._rate(module, source))
             module.p, self._just_dropped = float(rates[0]), True
             if not (module.training and args and 0 < rates.max() < 1):
                 return None

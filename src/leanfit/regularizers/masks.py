@@ -1,6 +1,5 @@
 """Random masks for the dropout family, drawn from a site's own stream."""
 
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,13 +26,15 @@ def hashed_masks(keys: np.ndarray, rates: np.ndarray, size: int, inverted: bool,
 class MaskSource:
     """The masks of one layer or weight."""
 
-    def __init__(self, site: Site, name: str, rate: Any, inverted: bool = True) -> None:
+    def __init__(self, site: Site, name: str, rate: Any, inverted: bool = True, own_rate: float = 0.0) -> None:
+        self.own_rate = own_rate  # A dropout module's, which it keeps where the part's rate is 0.
         self.site, self.name, self.rate, self.inverted = site, name, rate, inverted
-        self._layer = zlib.crc32(name.encode())
+        self._layer = site.mask_numbers.setdefault(name, len(site.mask_numbers))
         self._step, self._passes, self._since_backward = -1, 0, 0
 
-    def rates(self) -> np.ndarray:
-        return self.site.per_member(self.rate)
+    def rates(self, rate: Any = None) -> np.ndarray:
+        rates = self.site.per_member(self.rate if rate is None else rate)
+        return np.where(rates == 0, self.own_rate, rates) if self.own_rate else rates
 
     def keys(self) -> np.ndarray:
         """Each member's key for the next mask. Gradient checkpointing gets the forward pass's again."""

@@ -55,6 +55,7 @@ class Site:
         strengths: The part's strength for each of them.
         layers: The layers that the part touches, by name.
         masks: The latest mask that the part drew, for each name.
+        sources: Where each layer's masks come from.
     """
 
     def __init__(self, name: str, part: Regularizer, run: Run, position: int) -> None:
@@ -64,7 +65,9 @@ class Site:
         self.strengths: dict[str, Any] = {}
         self.layers: dict[str, nn.Module] = {}
         self.masks: dict[str, Tensor] = {}
-        self.draws = 0
+        self.sources: dict[nn.Module, Any] = {}
+        self.mask_numbers: dict[str, int] = {}
+        self.draws, self.hooked = 0, False
         self._salt = scramble(position + 1)
         for field in part.rules():
             self._check(field, getattr(part, field))
@@ -138,13 +141,13 @@ class Site:
     def before_forward(self, module: nn.Module, function: Callable[..., Any]) -> None:
         """Call `function(module, args, kwargs)` before each forward pass, until the run ends."""
         self.run.on_detach(module.register_forward_pre_hook(Hook(function), with_kwargs=True).remove)
-        self.run.hooked = True
+        self.run.hooked = self.hooked = True
 
     def after_forward(self, module: nn.Module, function: Callable[..., Any]) -> None:
         """Call `function(module, args, kwargs, output)` after each forward pass, even a failed one."""
         handle = module.register_forward_hook(Hook(function), with_kwargs=True, always_call=True)
         self.run.on_detach(handle.remove)
-        self.run.hooked = True
+        self.run.hooked = self.hooked = True
 
 
 def along_members(value: Any, like: Tensor) -> Any:

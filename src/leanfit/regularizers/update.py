@@ -13,7 +13,7 @@ from leanfit.hardware import spread
 from leanfit.kernels import update as kernel
 
 _PIECE = 16384  # Floats in a task: with its gradient, moments and average, it stays in L2.
-_WORTH_A_THREAD = 600_000
+_WORTH_A_THREAD = 100_000
 
 
 class Stage(IntEnum):

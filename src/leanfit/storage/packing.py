@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from leanfit.storage.compact import gaps_of, is_worth_compacting, positions_of
+
 _Builders = Mapping[str, Callable[..., Any]]
 
 
@@ -35,7 +37,10 @@ def pack(value: Any, tensors: dict[str, np.ndarray], types: _Builders) -> Any:
                 "labels": inner((value.astype(str) if value.dtype.kind in "mMS" else value).tolist()),
                 "dtype": value.dtype.str,
             }
-        name = str(len(tensors))
+        name, kept = str(len(tensors)), value.ravel() != 0
+        if value.dtype == np.float32 and is_worth_compacting(int(kept.sum()), value.size):
+            tensors.update({name: value.ravel()[kept], f"{name}:gaps": gaps_of(kept)})
+            return {"sparse": name, "shape": list(value.shape)}
         tensors[name] = np.require(value, requirements="C")
         return {"tensor": name}
     kind = type(value).__name__
@@ -58,6 +63,11 @@ def unpack(data: Any, tensors: Mapping[str, np.ndarray], types: _Builders) -> An
             return [inner(part) for part in data]
         case {"tensor": name}:
             return tensors[name]
+        case {"sparse": name, "shape": list(shape)}:
+            positions = positions_of(tensors[f"{name}:gaps"], len(tensors[name]), shape)
+            whole = np.zeros(shape, np.float32)
+            whole.ravel()[positions] = tensors[name]
+            return whole
         case {"float": text}:
             return float(text)
         case {"tuple": parts}:

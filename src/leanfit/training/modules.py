@@ -2,18 +2,21 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from leanfit.hardware import cores
 from leanfit.regularizers.run import Run
 from leanfit.training.losses import RowLoss, batch_length
 from leanfit.training.population import Population
+from leanfit.training.sequential import FusedSequential
 from leanfit.training.sources import Source, to_device
 
-_VALIDATION_BATCHES_AT_ONCE = 4
+_VALIDATION_BATCHES_AT_ONCE, _ONE_CORE_IS_ENOUGH = 4, 300_000
 
 
 class ModulePopulation(Population):
@@ -24,32 +27,48 @@ class ModulePopulation(Population):
     ) -> None:
         super().__init__(model, optimizer, seeds)
         self.loss, self.bf16, self.device = loss, bf16, next(model.parameters()).device
+        # The kernel gives a member one core. In bf16, PyTorch's products are as fast, and take all the cores.
+        size = sum(weight.numel() for weight in model.parameters())
+        self.may_fuse = seeds is not None or (not bf16 and (size < _ONE_CORE_IS_ENOUGH or cores() <= 2))
+        self._fused_for: Run | None = None
+        self._sequential: FusedSequential | None = None
 
     def row_values(self, function: RowLoss, batch: Any, run: Run | None) -> Tensor:
         """(members, rows), or (members, 1) for a function that gives only the mean."""
         values = function(self.model, batch)
         return values.reshape(1, -1) if values.ndim < 2 else values.flatten(1).mean(1)[None]
 
-    def _losses(self, batch: Any, rows: np.ndarray | None, run: Run) -> Tensor:
-        return self.row_values(self.loss, run.augment(batch), run).mean(1)
+    def _row_weights(self, rows: np.ndarray | None, run: Run) -> Tensor | None:
+        return None
+
+    def _fused(self, run: Run) -> FusedSequential | None:
+        if self._fused_for is not run:
+            self._fused_for, self._sequential = run, FusedSequential.of(run) if self.may_fuse else None
+        return self._sequential
 
     def backward(self, batch: tuple[Any, np.ndarray | None], run: Run) -> Tensor:
+        run.row_weights, fused = self._row_weights(batch[1], run), self._fused(run)
+        augmented = run.augment(to_device(batch[0], self.device))
+        if fused is not None and (found := fused.backward(self.loss, augmented, run, self.bf16)) is not None:
+            if "penalty" in run.needs:
+                run.penalty().backward()
+            return torch.from_numpy(found)
         self.optimizer.zero_grad()
-        if self.bf16:
-            with torch.autocast(self.device.type, torch.bfloat16):
-                losses = self._losses(to_device(batch[0], self.device), batch[1], run)
-        else:
-            losses = self._losses(to_device(batch[0], self.device), batch[1], run)
+        with torch.autocast(self.device.type, torch.bfloat16) if self.bf16 else nullcontext():
+            values = self.row_values(self.loss, augmented, run)
+        losses = (values if run.row_weights is None else values * run.row_weights).mean(1)
         (losses.sum() + run.penalty() if "penalty" in run.needs else losses.sum()).backward()
         return losses.detach()
 
     def validation(self, metric: RowLoss, source: Source) -> Callable[[Run], Tensor]:
         def validate(run: Run) -> Tensor:
-            total, count = torch.zeros(len(run.alive), dtype=torch.float64), 0
+            total, count, fused = torch.zeros(len(run.alive), dtype=torch.float64), 0, self._fused(run)
             for batch in source.in_order(_VALIDATION_BATCHES_AT_ONCE):
-                length = batch_length(batch)
-                total += length * self.row_values(metric, to_device(batch, self.device), run).cpu().double().mean(1)
-                count += length
+                means = None if fused is None else fused.mean_loss(metric, batch, len(run.alive))
+                if means is None:
+                    means = self.row_values(metric, to_device(batch, self.device), run).cpu().double().mean(1)
+                total += batch_length(batch) * means.double()
+                count += batch_length(batch)
             return total / count
 
         return validate
@@ -113,9 +132,7 @@ class StackedPopulation(ModulePopulation):
             if run is not None:
                 run.member = None
 
-    def _losses(self, batch: Any, rows: np.ndarray | None, run: Run) -> Tensor:
+    def _row_weights(self, rows: np.ndarray | None, run: Run) -> Tensor | None:
         if self.counts is None:
-            return super()._losses(batch, rows, run)
-        run.row_weights = torch.as_tensor(self.counts[:, rows][run.alive], dtype=torch.float32, device=self.device)
-        batch = run.augment(batch)
-        return (self.row_values(self.loss, batch, run) * run.row_weights).mean(1)
+            return None
+        return torch.as_tensor(self.counts[:, rows][run.alive], dtype=torch.float32, device=self.device)

@@ -82,9 +82,8 @@ class TablePopulation(Population):
             x, targets, weights = rows_first.transpose(0, 1).numpy(), mixed.numpy(), run.row_weights.numpy()
         losses: np.ndarray | Tensor
         if self.fused:
-            losses = self.network.fused_backward(
-                x, weights, targets, self.heads, self.head_weights[run.alive], self.bf16
-            )
+            masks, head_weights = [layer.input_masks for layer in self.network.stack], self.head_weights[run.alive]
+            losses = self.network.fused().backward(x, weights, masks, targets, self.heads, head_weights, self.bf16)
         else:
             losses = self._plain_backward(x, weights, targets, self.head_weights[run.alive])
         if "penalty" in run.needs:

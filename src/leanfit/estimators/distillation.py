@@ -1,0 +1,126 @@
+"""From a bag to one small sparse network, and how the two compare."""
+
+import time
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from leanfit.data.encoder import take_rows
+from leanfit.data.targets import Tasks
+from leanfit.ensembles.blend import Blend
+from leanfit.ensembles.decisions import Errors
+from leanfit.ensembles.efforts import affordable_bins
+from leanfit.ensembles.family import Machine
+from leanfit.ensembles.statistics import Statistics
+from leanfit.ensembles.teaching import Lessons, divergence, invented_rows, teach
+from leanfit.errors import DataError, SettingError
+from leanfit.estimators.model import Distillation, TableModel
+from leanfit.estimators.rows import Rows
+from leanfit.estimators.scoring import loss_name, mean_loss
+from leanfit.hardware import serial_blas
+from leanfit.networks.features import Features
+from leanfit.report.progress import Progress
+from leanfit.storage.packing import pack
+
+_STUDENTS = ((128, 2000), (320, 3000), (512, 5000))  # Widths and steps, tried until one is close enough.
+_CLOSE_ENOUGH = 0.03  # Of the bag's own loss.
+_BINS, _MOST_INVENTED, _MOST_INVENTED_CELLS, _FEWEST_ROWS = 40, 200_000, 8_000_000, 10
+
+
+def weight_bytes(model: TableModel) -> int:
+    tensors: dict[str, np.ndarray] = {}
+    pack([committee.network for committee in model.blend.committees], tensors, {"TableNetwork": object})
+    return sum(tensor.nbytes for tensor in tensors.values())
+
+
+def _rows_per_second(model: TableModel, X: Any) -> float:
+    sample = take_rows(X, np.arange(20_000) % X.shape[0])
+    model.predict(take_rows(X, slice(1)))
+    started = time.perf_counter()
+    model.predict(sample)
+    return sample.shape[0] / (time.perf_counter() - started)
+
+
+def _own_loss(teacher: TableModel, answers: np.ndarray) -> np.ndarray:
+    """For each task, about how large the bag's loss is, without any label: its entropy, or its held-out error."""
+    losses = []
+    for position, rule in enumerate(teacher.rules):
+        own = teacher.of_task(answers, position)
+        if isinstance(rule, Errors):
+            losses.append(
+                np.square(np.interp(own[:, 0], rule.levels, rule.typical)).mean() * np.square(rule.ratios).mean()
+            )
+        else:
+            losses.append(-(own * np.log(own + 1e-12)).sum(1).mean())
+    return np.array(losses) + 1e-4
+
+
+def _agreement(teacher: TableModel, ours: np.ndarray, theirs: np.ndarray) -> float:
+    each = []
+    for position, task in enumerate(teacher.tasks.main):
+        a, b = teacher.answers(ours, position), teacher.answers(theirs, position)
+        each.append(1 - np.square(a - b).mean() / (b.var() or 1.0) if task.classes is None else (a == b).mean())
+    return float(np.mean(each))
+
+
+def _lessons(teacher: TableModel, student: TableModel, real: np.ndarray, rng: np.random.Generator) -> Lessons:
+    n_levels = np.array(teacher.encoder.n_levels)
+    count = min(_MOST_INVENTED, _MOST_INVENTED_CELLS // len(n_levels), 60 * len(real))
+    table = np.vstack([real, invented_rows(real, n_levels, count, rng)])
+    answers = teacher.blend.predict(teacher.statistics.appended(table), teacher.tasks)[:, : student.tasks.n_outputs]
+    table, all_levels = student.statistics.appended(table), [*n_levels, *[0] * student.statistics.n_columns]
+    bins = affordable_bins(_BINS, all_levels.count(0), len(real))
+    features = Features.fit(table, np.arange(len(real)), all_levels, [range(len(all_levels))], bins)
+    rows = np.r_[np.arange(len(table)), np.arange(max(count // 3 - len(real), 0)) % len(real)]
+    return Lessons(table, answers.astype(np.float32), rows, features, student.tasks)
+
+
+def distill_model(
+    teacher: TableModel, X: Any, sparsity: float, test: Rows | None, machine: Machine, seed: int, progress: Progress
+) -> tuple[TableModel, Distillation]:
+    if not isinstance(sparsity, Real) or not 0 <= sparsity < 1:
+        raise SettingError(f"sparsity must be a number from 0 to below 1, such as 0.9; got {sparsity!r}.")
+    if X.shape[0] < _FEWEST_ROWS:
+        raise DataError(f"Distillation needs {_FEWEST_ROWS} or more rows to teach on; there are {X.shape[0]}.")
+    labels = None if test is None else test.labels(teacher.tasks)
+    progress("Asking the bag", 0)
+    rng, tasks = np.random.default_rng(seed), Tasks(teacher.tasks.main)
+    means = [own.mean(0, keepdims=True) for own in teacher.statistics.means]
+    student = replace(teacher, statistics=Statistics(teacher.statistics.sources, means), tasks=tasks, linear=None)
+    student = replace(student, constant=teacher.constant[: tasks.n_outputs])
+    real = teacher.encoder.transform(X)[rng.permutation(X.shape[0])]
+    held_out, real = np.split(real, [min(max(len(real) // 16, 2), 2000)])
+    with serial_blas():
+        lessons = _lessons(teacher, student, real, rng)
+    wanted = teacher.blend.predict(teacher.statistics.appended(held_out), teacher.tasks)
+    allowed, best = _CLOSE_ENOUGH * _own_loss(teacher, wanted), None
+
+    for width, steps in _STUDENTS:
+        committee = teach(
+            lessons, width, steps, sparsity, machine, seed, partial(progress, f"Teaching a student of width {width}")
+        )
+        blend = Blend([committee], [np.ones((1, len(tasks.tasks)))], [1.0] * len(tasks.tasks))
+        given = blend.predict(student.statistics.appended(held_out), tasks)
+        gap = float((divergence(tasks, given, wanted) / allowed).mean())
+        if best is not None and gap > 0.85 * best[0]:  # Width is not what it lacks.
+            break
+        best = gap, width, blend, given
+        if gap <= 1:
+            break
+    assert best is not None
+    _, width, blend, given = best
+    student, hidden, losses = replace(student, blend=blend), (width, width), None
+    if weight_bytes(student) >= weight_bytes(teacher):  # A bag of linear members alone is smaller as it is.
+        student, given = teacher, wanted
+    if test is not None and labels is not None:
+        weights = test.weights * test.usable()
+        before, after = (mean_loss(model, model.encode(test.X), labels, weights) for model in (teacher, student))
+        losses = before, after
+    speeds = _rows_per_second(teacher, X), _rows_per_second(student, X)
+    sizes, agreement = (weight_bytes(teacher), weight_bytes(student)), _agreement(teacher, given, wanted)
+    return student, Distillation(
+        () if student is teacher else hidden, float(sparsity), sizes, speeds, loss_name(tasks), losses, agreement
+    )

@@ -1,0 +1,1 @@
+"""A table model as one ONNX file."""

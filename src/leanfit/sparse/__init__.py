@@ -1,0 +1,1 @@
+"""Layers that skip zeros, `speed_up` and `shrink`."""
