@@ -1,6 +1,6 @@
 """Test loss and fit time on real tables, over default CatBoost's in the same run.
 
-python benchmarks/tables.py --data DIR [--models default,fast,thorough,float32,realmlp]
+python benchmarks/tables.py --data DIR [--models default,fast,thorough,float32,realmlp,mixed,...]
 """
 
 import argparse
@@ -17,7 +17,9 @@ LEANFIT: dict[str, dict[str, Any]] = {
     "fast": {"effort": "fast"},
     "thorough": {"effort": "thorough"},
     "float32": {"precision": "float32"},
+    **{name: {name: "auto"} for name in ("noise", "mixup", "swap")},
 }
+BAGS = {"mixed": "greedy", "mixed-mean": "mean", "mixed-selector": "selector"}
 
 
 def realmlp_for(split: Split) -> Any:
@@ -36,6 +38,9 @@ def measure(name: str, split: Split) -> dict[str, Any]:
     elif name == "realmlp":
         model, medians = realmlp_for(split), X.median(numeric_only=True)
         X, X_test = X.fillna(medians), X_test.fillna(medians)
+    elif name in BAGS:
+        kind = leanfit.BagRegressor if split.is_regression else leanfit.BagClassifier
+        model = kind(["net", "boosting", "forest"], cv=5, combine=BAGS[name], random_state=0)
     else:
         model = (leanfit.LeanRegressor if split.is_regression else leanfit.LeanClassifier)(
             random_state=0, **LEANFIT[name]
@@ -69,7 +74,7 @@ def main() -> None:
             pd.DataFrame(results).to_csv(args.out, index=False)
     means = pd.DataFrame(results).groupby(["table", "model"], sort=False)[["loss", "seconds"]].mean()
     ratios = means.div(means.xs("catboost", level="model"), level="table").drop(index="catboost", level="model")
-    table = ratios.rename(columns={"seconds": "time"}).unstack(sort=False)
+    table = ratios.rename(columns={"seconds": "time"}).unstack()
     table["catboost", "seconds"] = means.xs("catboost", level="model")["seconds"]
     table.loc["geometric mean"] = table.apply(geometric_mean)
     print(table.round(3).to_string())

@@ -95,6 +95,29 @@ def test_distill_and_export(run, model, home):
     assert "would replace the bag" in run("distill model train.csv --out model", fails=True).err
 
 
+def test_several_targets_with_auxiliary_and_unlabelled_rows(run, home):
+    line = "train train.csv --target churned --target spend --auxiliary noise --unlabeled new.csv --effort fast --out both --json"
+    result = json.loads(run(line).out)
+    assert result["score"]["churned"]["auc"] > 0.9 and result["score"]["spend"]["r2"] > 0.9
+    assert {"sharing, for spend", "auxiliary targets", "unlabelled rows"} <= {
+        gain["regularizer"] for gain in result["ledger"]["gains"]
+    }
+    page = (home / "both/report.html").read_text()
+    assert "Confusion matrix" in page and "The wildest rows" in page
+    read(home / "new.csv").drop(columns="noise").to_csv(home / "without.csv", index=False)
+    assert run("predict both without.csv").out.splitlines()[0].split(",")[::3] == [
+        "churned_prediction",
+        "spend_prediction",
+    ]
+    assert json.loads(run("evaluate both without.csv --json").out)["score"]["spend"]["r2"] > 0.9
+
+
+def test_a_bag_of_named_members(run):
+    line = "train train.csv --target churned --drop spend --members net,linear,svm,tree --combine selector --effort fast --out mixed"
+    assert "selector, over the mean" in run(line).out
+    assert json.loads(run("evaluate mixed new.csv --json").out)["score"]["accuracy"] > 0.82
+
+
 def test_threshold_and_positive_are_saved(run):
     line = f"train train.csv --target churned --drop spend --positive NO --threshold recall=0.98 --out strict {QUICK}"
     assert "The answer is 'no' from a probability of 0.1" in run(line).out

@@ -15,18 +15,13 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, RepeatedKFold, Tim
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from tables import QUICK, customers
+from tables import EXPECTED_FAILURES, QUICK, customers
 
 import leanfit
 from leanfit import LeanClassifier, LeanRegressor
 
 X, LABEL, NUMBER = customers()
 X_NEW, LABEL_NEW, NUMBER_NEW = customers(2000, seed=1)
-RESAMPLED = "folds and batches are drawn by row, so a weight of 2 is not drawn as two rows would be"
-EXPECTED_FAILURES = {
-    "check_sample_weight_equivalence_on_dense_data": RESAMPLED,
-    "check_sample_weight_equivalence_on_sparse_data": RESAMPLED,
-}
 
 
 @parametrize_with_checks(

@@ -1,7 +1,7 @@
 import pytest
 import torch
-from regularizers.toys import attach, flat, hooks, tiny_bert
 from torch.nn import functional as F
+from toys import attach, flat, hooks, tiny_bert
 from transformers import TrainingArguments
 
 import leanfit as lf

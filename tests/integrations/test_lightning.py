@@ -2,8 +2,8 @@ import pytest
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
-from regularizers.toys import attach, data, flat, hooks, mlp, train
 from torch.nn import functional as F
+from toys import attach, data, flat, hooks, mlp, train
 
 import leanfit as lf
 from leanfit.integrations.lightning import RecipeCallback

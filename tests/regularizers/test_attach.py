@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from regularizers.toys import attach, data, flat, hooks, mlp, tiny_bert, train
 from torch import nn, optim
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
+from toys import attach, data, flat, hooks, mlp, tiny_bert, train
 
 import leanfit as lf
 from leanfit.regularizers.pruning import Prune
@@ -212,7 +212,7 @@ def test_two_processes_agree_with_one(tmp_path):
     here = Path(__file__).parent
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     environment = {**os.environ, "PYTHONPATH": str(here), "GLOO_SOCKET_IFNAME": loopback}
-    command = [sys.executable, here / "distributed_worker.py", tmp_path]
+    command = [sys.executable, here.parent / "helpers/distributed_worker.py", tmp_path]
     workers = [subprocess.Popen([*command, rank], env=environment) for rank in "01"]
     try:
         assert [worker.wait(180) for worker in workers] == [0, 0]

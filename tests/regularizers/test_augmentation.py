@@ -2,9 +2,9 @@ from collections import UserDict, namedtuple
 
 import pytest
 import torch
-from regularizers.toys import attach, data, mlp
 from scipy import stats
 from torch.nn import functional as F
+from toys import attach, data, mlp
 
 import leanfit as lf
 from leanfit.regularizers.augment import add_noise, cutout, smooth_labels

@@ -7,9 +7,9 @@ import pickle
 
 import pytest
 import torch
-from regularizers.toys import attach, data, flat, hooks, mlp, train
 from torch import nn
 from torch.nn import functional as F
+from toys import attach, data, flat, hooks, mlp, train
 
 import leanfit as lf
 from leanfit.regularizers.pruning import Prune

@@ -6,9 +6,9 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from regularizers.toys import attach, data, flat, mlp
 from torch import nn
 from torch.nn import functional as F
+from toys import attach, data, flat, mlp
 
 import leanfit as lf
 from leanfit.kernels.masks import fill_masks

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from regularizers.toys import attach, data, flat, mlp, train
 from scipy.optimize import minimize
 from sklearn.linear_model import Lasso, MultiTaskLasso
 from torch import nn, optim
 from torch.nn import functional as F
+from toys import attach, data, flat, mlp, train
 
 import leanfit as lf
 from leanfit.regularizers.units import group_threshold

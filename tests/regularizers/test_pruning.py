@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import torch
-from regularizers.toys import attach, data, flat, mlp, tiny_bert, train
 from torch import nn
+from toys import attach, data, flat, mlp, tiny_bert, train
 
 import leanfit as lf
 from leanfit.networks.table import TableNetwork

@@ -5,10 +5,10 @@ import pickle
 
 import pytest
 import torch
-from regularizers.toys import attach, data, mlp
 from safetensors.torch import load_model, save_model
 from torch import nn
 from torch.nn import functional as F
+from toys import attach, data, mlp
 
 import leanfit as lf
 

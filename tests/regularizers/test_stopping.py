@@ -5,9 +5,9 @@ import math
 
 import pytest
 import torch
-from regularizers.toys import attach, data, flat, mlp, train
 from torch import nn
 from torch.optim.swa_utils import AveragedModel
+from toys import attach, data, flat, mlp, train
 
 import leanfit as lf
 

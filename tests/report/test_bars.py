@@ -1,7 +1,7 @@
 from math import inf, nan
 
 import pytest
-from report.sample_reports import gain
+from sample_reports import gain
 
 from leanfit.report.bars import ledger_scale
 from leanfit.report.content import Gain

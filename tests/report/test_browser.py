@@ -8,7 +8,7 @@ import shutil
 import subprocess
 
 import pytest
-from report.sample_reports import binary, regression, saying
+from sample_reports import binary, regression, saying
 
 from leanfit.report.page import render
 

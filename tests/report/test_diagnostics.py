@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from report.sample_reports import class_predictions
+from sample_reports import class_predictions
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import average_precision_score, confusion_matrix, precision_recall_curve
 

@@ -5,7 +5,7 @@ from math import inf, nan
 import matplotlib
 import numpy as np
 import pytest
-from report.sample_reports import binary, class_predictions, ledger, regression
+from sample_reports import binary, class_predictions, ledger, regression
 
 from leanfit.report.content import ClassPredictions, ColumnInfo, Curve, Gain, NumberPredictions, Report
 from leanfit.report.page import render

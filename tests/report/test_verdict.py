@@ -4,7 +4,7 @@ from dataclasses import replace
 from math import inf, nan
 
 import pytest
-from report.sample_reports import binary, gain, ledger
+from sample_reports import binary, gain, ledger
 
 from leanfit.report.content import Curve, Gain, Report, Scores
 from leanfit.report.verdict import format_number, format_score, verdict

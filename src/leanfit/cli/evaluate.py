@@ -17,7 +17,7 @@ def evaluate_file(
     folder: Path,
     source: str,
     options: ReadOptions,
-    target: str | None,
+    target: list[str] | None,
     weight: str | None,
     threshold: float | None,
     as_json: bool,
@@ -27,11 +27,11 @@ def evaluate_file(
     table, rows = read_test_file(source, options, saved, target, weight)
     with naming_lines(source, table):
         answers = Answers.of(model, rows, model.encode(rows.X))
-    scores = answers.scores(model, 0, f"Scored on the rows of {source}.")
+    scores = [answers.scores(model, task, f"Scored on the rows of {source}.") for task in range(len(model.tasks.main))]
     n_unlabelled = int(np.isnan(answers.labels).all(1).sum())
     for note in table.notes + [f"{n_unlabelled:,} rows have no target, and were left out."] * bool(n_unlabelled):
         complain(note)
     if as_json:
-        say_json(results.score_json(scores, model) | {"rows_without_target": n_unlabelled})
+        say_json(results.scores_json(scores, model) | {"rows_without_target": n_unlabelled})
     else:
-        say(f"Scored on {scores.n_rows:,} rows of {source}.\n{results.score_table(scores, model)}")
+        say(f"Scored on {len(rows) - n_unlabelled:,} rows of {source}.\n{results.score_tables(scores, model)}")

@@ -5,25 +5,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-import numpy as np
-import pandas as pd
-
 from leanfit.data.files import ColumnFormat, ReadOptions, Table, find_column, find_columns, open_table
 from leanfit.errors import DataError, SettingError
 from leanfit.estimators.rows import Rows
 from leanfit.estimators.saving import Saved
 
-_FEW_WHOLE_NUMBERS = 10
-
 
 @dataclass(frozen=True)
 class Roles:
-    target: str
+    targets: list[str]
     groups: list[str] = field(default_factory=list)
     time: str | None = None
     weight: str | None = None
     dropped: list[str] = field(default_factory=list)
     categorical: list[str] = field(default_factory=list)
+    auxiliary: list[str] = field(default_factory=list)
 
 
 @contextmanager
@@ -55,29 +51,29 @@ def _rows(table: Table, inputs: list[str], roles: Roles) -> Rows:
             )
     return Rows.gather(
         frame.reindex(columns=inputs),
-        frame[roles.target],
+        frame[[*roles.targets, *roles.auxiliary]],
         None if roles.weight is None else frame[roles.weight],
         frame[roles.groups] if roles.groups else None,
         None if roles.time is None else frame[roles.time],
-    )
+    ).with_auxiliary(roles.auxiliary)
 
 
 def read_training_file(source: str, options: ReadOptions, roles: Roles) -> TrainingFile:
     table = open_table(source, options, categorical=[*roles.categorical, *roles.groups], drop=roles.dropped)
-    if any(name.strip().casefold() == roles.target.strip().casefold() for name in roles.dropped):
-        raise SettingError(f"{roles.target!r} is the target, so it cannot be dropped.")
-    target = find_column(roles.target, table.frame.columns, "target column")
-    groups = find_columns(roles.groups, table.frame.columns)
-    time, weight = (
-        None if name is None else find_column(name, table.frame.columns) for name in (roles.time, roles.weight)
-    )
-    categorical = find_columns(roles.categorical, table.frame.columns)
-    if target in (*groups, time, weight):
-        raise SettingError(f"{target!r} is the target, so it cannot also give the groups, the time or the weights.")
-    inputs = [name for name in table.frame.columns if name not in (target, weight, *groups)]
+    names, dropped = table.frame.columns, {name.strip().casefold() for name in roles.dropped}
+    if lost := [name for name in roles.targets if name.strip().casefold() in dropped]:
+        raise SettingError(f"{lost[0]!r} is the target, so it cannot be dropped.")
+    targets, auxiliary, groups = (find_columns(own, names) for own in (roles.targets, roles.auxiliary, roles.groups))
+    time, weight = (None if name is None else find_column(name, names) for name in (roles.time, roles.weight))
+    if clash := [name for name in targets if name in (*groups, *auxiliary, time, weight)]:
+        raise SettingError(
+            f"{clash[0]!r} is the target, so it cannot also be auxiliary, or give groups, time or weights."
+        )
+    inputs = [name for name in names if name not in (*targets, *auxiliary, weight, *groups)]
     if not inputs:
-        raise DataError(f"{source} has no column besides {target!r} to predict it from.")
-    found = Roles(target, groups, time, weight, roles.dropped, [name for name in categorical if name in inputs])
+        raise DataError(f"{source} has no column besides {targets[0]!r} to predict it from.")
+    categorical = [name for name in find_columns(roles.categorical, names) if name in inputs]
+    found = Roles(targets, groups, time, weight, roles.dropped, categorical, auxiliary)
     with naming_lines(source, table):
         return TrainingFile(table, _rows(table, inputs, found), found)
 
@@ -99,30 +95,15 @@ def input_formats(saved: Saved) -> dict[str, ColumnFormat]:
 
 
 def read_test_file(
-    source: str, options: ReadOptions, saved: Saved, target: str | None = None, weight: str | None = None
+    source: str, options: ReadOptions, saved: Saved, renamed: list[str] | None = None, weight: str | None = None
 ) -> tuple[Table, Rows]:
-    """A labelled file for a saved model. `target` is the column of answers, if it has another name here."""
-    task, formats = saved.model.tasks.tasks[0], input_formats(saved)
-    is_number = task.classes is None or task.classes.dtype.kind in "fiu"
-    formats[target or task.name] = saved.formats.get(task.name, ColumnFormat("number" if is_number else "text"))
+    """A labelled file for a saved model. `renamed` are the columns of answers, if they have other names here."""
+    tasks, formats = saved.model.tasks.main, input_formats(saved)
+    targets = renamed or [task.name for task in tasks]
+    if len(targets) != len(tasks):
+        raise SettingError(f"The model has {len(tasks)} target(s), so give --target that many times, or not at all.")
+    for name, task in zip(targets, tasks, strict=True):
+        is_number = task.classes is None or task.classes.dtype.kind in "fiu"
+        formats[name] = saved.formats.get(task.name, ColumnFormat("number" if is_number else "text"))
     formats |= {} if weight is None else {weight: ColumnFormat("number")}
-    return read_labelled_file(
-        source, options, formats, saved.model.encoder.names, Roles(target or task.name, weight=weight)
-    )
-
-
-def is_classification(target: pd.Series, asked: str | None) -> bool:
-    """Text and a few whole numbers are classes. Other numbers are amounts."""
-    if target.dtype.kind == "M":
-        raise DataError(f"The target {target.name!r} holds dates. Turn them into a number, such as days from a start.")
-    values = target.dropna().unique()
-    if asked == "binary" and len(values) > 2:
-        raise DataError(f"--task binary needs two classes, and {target.name!r} has {len(values):,} different values.")
-    if asked is not None:
-        return asked != "regression"
-    if target.dtype.kind not in "fiu":
-        return True
-    if len(values) == 1:
-        raise DataError(f"{target.name} has only one class or value, {values[0]:g}, so there is nothing to learn.")
-    whole = bool(np.isfinite(values).all() and (values == np.round(values)).all())
-    return len(values) == 2 or (whole and len(values) <= min(_FEW_WHOLE_NUMBERS, target.count() / 5))
+    return read_labelled_file(source, options, formats, saved.model.encoder.names, Roles(targets, weight=weight))

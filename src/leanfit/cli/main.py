@@ -32,6 +32,12 @@ class Effort(StrEnum):
     thorough = "thorough"
 
 
+class Augmentation(StrEnum):
+    noise = "noise"
+    mixup = "mixup"
+    swap = "swap"
+
+
 def _option(text: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
@@ -66,9 +72,9 @@ def _read_options(*values: Any) -> Any:
 @app.command()
 def train(
     file: File,
-    target: Annotated[str, _option("The column to predict.", metavar="COLUMN")],
+    target: Annotated[list[str], _columns("The column to predict.")],
     out: Annotated[Path, _option("The model folder to write. [default: model]", metavar="FOLDER")] = Path("model"),
-    task: Annotated[TaskKind | None, _option("By default it is inferred from the target.")] = None,
+    task: Annotated[list[TaskKind] | None, _option("Once, or once for each target. By default it is inferred.")] = None,
     test: Annotated[str | None, _option("Score on this file, and not on rows held out.", metavar="FILE")] = None,
     metric: Annotated[str | None, _option("What to aim at: log_loss, accuracy, auc or brier; rmse, r2 or mae.")] = None,
     positive: Annotated[
@@ -84,7 +90,18 @@ def train(
     weight: Weight = None,
     drop: Annotated[list[str] | None, _columns("Leave this column out.")] = None,
     categorical: Annotated[list[str] | None, _columns("Read this column of numbers as codes.")] = None,
-    effort: Annotated[Effort, _option("How hard to search. [default: default]")] = Effort.default,
+    effort: Annotated[Effort | None, _option("How hard to search. [default: default]")] = None,
+    auxiliary: Annotated[list[str] | None, _columns("Known in training only, and learned to help the target.")] = None,
+    unlabeled: Annotated[str | None, _option("More rows, with no target, to learn from.", metavar="FILE")] = None,
+    augment: Annotated[list[Augmentation] | None, _option("Search this augmentation's strength too.")] = None,
+    members: Annotated[
+        str | None, _option("A bag of these: net,linear,svm,tree,boosting,forest.", metavar="NAMES")
+    ] = None,
+    combine: Annotated[str | None, _option("With --members: mean, vote, greedy or selector. [default: greedy]")] = None,
+    bootstrap: Annotated[int | None, _option("Bag this many bootstrap samples, and not folds.", metavar="N")] = None,
+    cluster: Annotated[
+        str | None, _option("A Dask scheduler, or ray://HOST:PORT, to train on.", metavar="ADDRESS")
+    ] = None,
     sparsity: Annotated[float | None, _option("Prune this share of each network's weights.", metavar="0.9")] = None,
     time_limit: Annotated[
         float | None, _option("For the whole of training, scoring and the ledger.", metavar="SECONDS")
@@ -101,23 +118,26 @@ def train(
     day_first: DayFirst = None,
 ) -> None:
     """Train a model, score it on unseen rows, and write it with its report."""
+    from leanfit.cli.choosing import Wishes
     from leanfit.cli.inputs import Roles
-    from leanfit.cli.train import train_on_file
+    from leanfit.cli.train import Sources, train_on_file
 
-    roles = Roles(target, group or [], time, weight, drop or [], categorical or [])
-    parameters = {
-        "metric": metric,
-        "effort": effort.value,
+    given = {"metric": metric, "positive": positive, "threshold": threshold, "effort": effort and effort.value}
+    others = {
+        "sparsity": sparsity,
         "time_limit": time_limit,
         "random_state": seed,
         "device": device,
-        "sparsity": sparsity or 0.0,
+        "combine": combine,
     }
-    parameters |= {
-        name: value for name, value in (("positive", positive), ("threshold", threshold)) if value is not None
-    }
+    parameters: dict[str, Any] = {name: value for name, value in (given | others).items() if value is not None}
+    parameters |= {} if bootstrap is None else {"cv": "bootstrap", "n_members": bootstrap}
+    parameters |= {kind.value: "auto" for kind in augment or []}
+    names = [name.strip() for name in members.split(",")] if members else []
+    wishes = Wishes(parameters, [kind.value for kind in task or []], names, ablate, cluster)
+    roles = Roles(target, group or [], time, weight, drop or [], categorical or [], auxiliary or [])
     options = _read_options(sheet, encoding, delimiter, header, decimal, day_first)
-    train_on_file(file, test, options, roles, task and task.value, parameters, out, ablate, as_json)
+    train_on_file(Sources(file, test, unlabeled), options, roles, wishes, out, as_json)
 
 
 @app.command()
@@ -153,7 +173,7 @@ def evaluate(
     model: Model,
     file: File,
     target: Annotated[
-        str | None, _option("The column of true answers, if it has another name here.", metavar="COLUMN")
+        list[str] | None, _option("The column of true answers, if it has another name here.", metavar="COLUMN")
     ] = None,
     weight: Weight = None,
     threshold: Annotated[

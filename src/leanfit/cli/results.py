@@ -39,16 +39,19 @@ def bag_parts(search: list[dict[str, Any]]) -> list[BagPart]:
         if record["member"] == "network":
             strengths |= {"learning rate": record["learning_rate"], "step kept": f"{record['kept_step']:,}"}
             strengths |= {"columns used": str(record["columns"])} if record["columns"] else {}
+        strengths |= {"copies": str(record["copies"])} if "copies" in record else {}
         if record["share"] > 0:
             parts.append(
                 BagPart(
-                    f"network {number}" if record["member"] == "network" else "linear model", record["share"], strengths
+                    f"network {number}" if record["member"] == "network" else record["member"],
+                    record["share"],
+                    strengths,
                 )
             )
     return sorted(parts, key=lambda part: -part.share)
 
 
-def score_table(scores: Scores, model: TableModel, position: int = 0) -> str:
+def _score_table(scores: Scores, model: TableModel, position: int) -> str:
     sources = {
         name: own
         for name, own in (("leanfit", scores.model), ("linear", scores.linear), ("constant", scores.constant))
@@ -65,7 +68,7 @@ def score_table(scores: Scores, model: TableModel, position: int = 0) -> str:
     return text
 
 
-def score_json(scores: Scores, model: TableModel, position: int = 0) -> dict[str, Any]:
+def _score_json(scores: Scores, model: TableModel, position: int) -> dict[str, Any]:
     task, rule = model.tasks.tasks[position], model.rules[position]
     result: dict[str, Any] = {"target": task.name, "task": "regression"}
     if task.classes is not None:
@@ -79,6 +82,19 @@ def score_json(scores: Scores, model: TableModel, position: int = 0) -> dict[str
         "scored_rows": scores.n_rows,
         "method": scores.method,
     }
+
+
+def score_tables(scores: list[Scores], model: TableModel) -> str:
+    names = [f"\n{task.name}\n" * (len(scores) > 1) for task in model.tasks.main]
+    return "\n".join(
+        name + _score_table(own, model, i) for i, (name, own) in enumerate(zip(names, scores, strict=True))
+    )
+
+
+def scores_json(scores: list[Scores], model: TableModel) -> dict[str, Any]:
+    """With several targets, `score` has an entry for each, and `targets` all that one target would give."""
+    each = [_score_json(own, model, position) for position, own in enumerate(scores)]
+    return each[0] if len(each) == 1 else {"score": {own["target"]: own["score"] for own in each}, "targets": each}
 
 
 def ledger_json(ledger: LedgerContent) -> dict[str, Any]:

@@ -1,32 +1,24 @@
 """`leanfit train`."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from leanfit.cli import results
-from leanfit.cli.inputs import (
-    Roles,
-    TrainingFile,
-    is_classification,
-    naming_lines,
-    read_labelled_file,
-    read_training_file,
-)
+from leanfit.cli.choosing import Wishes, choose_estimator, on_cluster
+from leanfit.cli.inputs import Roles, TrainingFile, naming_lines, read_labelled_file, read_training_file
 from leanfit.cli.printing import columns, complain, paragraph, say, say_json
 from leanfit.data.encoder import Encoder
-from leanfit.data.files import ReadOptions
-from leanfit.data.targets import Task
+from leanfit.data.files import ColumnFormat, ReadOptions, Table, open_table
+from leanfit.data.targets import Task, Tasks
 from leanfit.ensembles.ledger import Ledger, write_report
-from leanfit.errors import SettingError
-from leanfit.estimators.assessment import assess, n_fits
+from leanfit.estimators.assessment import Assessment, assess, n_fits
 from leanfit.estimators.base import TableEstimator
-from leanfit.estimators.classifier import LeanClassifier
 from leanfit.estimators.hazards import hazards
-from leanfit.estimators.regressor import LeanRegressor
+from leanfit.estimators.rows import Rows
 from leanfit.estimators.saving import write_model
 from leanfit.kernels.compile import is_compiled
 from leanfit.report.content import ColumnInfo, Report
@@ -37,15 +29,11 @@ from leanfit.storage.folder import REPORT, check_destination
 _MOST_COLUMNS_SHOWN = 40
 
 
-def _estimator(file: TrainingFile, task: str | None, parameters: dict[str, Any]) -> TableEstimator:
-    parameters = parameters | {"categorical": file.roles.categorical}
-    if is_classification(file.table.frame[file.roles.target], task):
-        return LeanClassifier(**parameters)
-    if "positive" in parameters or "threshold" in parameters:
-        raise SettingError(
-            f"--positive and --threshold need two classes, and {file.roles.target!r} is read as a number."
-        )
-    return LeanRegressor(**parameters)
+@dataclass(frozen=True)
+class Sources:
+    training: str
+    test: str | None = None
+    unlabelled: str | None = None
 
 
 def _describe_target(task: Task, is_text: bool) -> str:
@@ -57,13 +45,14 @@ def _describe_target(task: Task, is_text: bool) -> str:
     )
 
 
-def _readings(file: TrainingFile, encoder: Encoder, task: Task) -> dict[str, str]:
+def _readings(file: TrainingFile, encoder: Encoder, tasks: Tasks) -> dict[str, str]:
     roles = file.roles
     readings = dict(zip(encoder.names, encoder.readings, strict=True))
     readings |= dict.fromkeys(roles.groups, "groups") | ({} if roles.weight is None else {roles.weight: "weights"})
     if roles.time is not None:
         readings[roles.time] += "; orders the splits"
-    return readings | {roles.target: _describe_target(task, file.table.formats[roles.target].kind == "text")}
+    readings |= {task.name: _describe_target(task, file.table.formats[task.name].kind == "text") for task in tasks.main}
+    return readings | dict.fromkeys(roles.auxiliary, "auxiliary target: learned, and never needed to predict")
 
 
 def _say_readings(readings: dict[str, str]) -> None:
@@ -73,63 +62,96 @@ def _say_readings(readings: dict[str, str]) -> None:
     say(f"  ... and {len(hidden):,} more, listed in the report.\n" if hidden else "")
 
 
-def train_on_file(
-    source: str, test_source: str | None, options: ReadOptions, roles: Roles, task: str | None,
-    parameters: dict[str, Any], out: Path, ablate: bool, as_json: bool,
-) -> None:  # fmt: skip
-    check_destination(out)
-    file = read_training_file(source, options, roles)
-    estimator, rows, scored_file, test = _estimator(file, task, parameters), file.rows, file.table, None
-    with naming_lines(source, file.table):
-        tasks = estimator.check(rows)
-        encoder = Encoder.fit(rows.X, file.roles.categorical)
-    if test_source is not None:
-        unused = {name for name, column in zip(encoder.names, encoder.columns, strict=True) if column is None}
-        formats = {name: own for name, own in file.table.formats.items() if name not in unused}
-        scored_file, test = read_labelled_file(test_source, options, formats, encoder.names, file.roles)
-        with naming_lines(test_source, scored_file):
-            test.labels(tasks)
-            encoder.transform(test.X)
+def _input_formats(file: TrainingFile, encoder: Encoder) -> dict[str, ColumnFormat]:
+    return {column.name: file.table.formats[column.name] for column in filter(None, encoder.columns)}
 
-    n_unlabelled = int(file.table.frame[file.roles.target].isna().sum())
-    notes = file.table.notes + [f"{n_unlabelled:,} rows have no target, and were left out."] * bool(n_unlabelled)
-    readings, alarms = _readings(file, encoder, tasks.tasks[0]), hazards(rows, encoder, tasks, test)
+
+def _read_test(
+    source: str, options: ReadOptions, file: TrainingFile, encoder: Encoder, tasks: Tasks
+) -> tuple[Table, Rows]:
+    roles = replace(file.roles, auxiliary=[])
+    others = filter(None, (*roles.targets, *roles.groups, roles.time, roles.weight))
+    formats = _input_formats(file, encoder) | {name: file.table.formats[name] for name in others}
+    table, test = read_labelled_file(source, options, formats, encoder.names, roles)
+    with naming_lines(source, table):
+        test.labels(tasks)
+        encoder.transform(test.X)
+    return table, test
+
+
+def _read_unlabelled(source: str, options: ReadOptions, file: TrainingFile, encoder: Encoder) -> pd.DataFrame:
+    table = open_table(source, options, formats=_input_formats(file, encoder))
+    frame = table.frame.reindex(columns=encoder.names)
+    with naming_lines(source, table):
+        encoder.transform(frame)
+    return frame
+
+
+def _train(
+    estimator: TableEstimator, rows: Rows, tasks: Tasks, test: Rows | None, wishes: Wishes
+) -> tuple[TableEstimator, Assessment, list[str]]:
+    """The model to save, its assessment, and what training warned of."""
+    if not is_compiled():
+        complain("Compiling the kernels for this CPU, which takes about ten seconds, this once.")
+    if estimator.time_limit is not None:
+        estimator.time_limit /= n_fits(rows, test, wishes.ablate) + (test is None)
+    with on_cluster(wishes.cluster), progress_bar() as progress, warnings.catch_warnings(record=True) as caught:
+        assessment = assess(estimator, rows, tasks, test, progress=progress, ledger=wishes.ablate)
+        if test is None:
+            estimator.fit_rows(rows, tasks, None, progress, "Training on all rows")
+    messages = dict.fromkeys(str(warning.message) for warning in caught if warning.category is UserWarning)
+    return estimator if test is None else assessment.last, assessment, list(messages)
+
+
+def train_on_file(
+    sources: Sources, options: ReadOptions, roles: Roles, wishes: Wishes, out: Path, as_json: bool
+) -> None:
+    check_destination(out)
+    file = read_training_file(sources.training, options, roles)
+    rows, scored_file, test = file.rows, file.table, None
+    with naming_lines(sources.training, file.table):
+        estimator, encoder = choose_estimator(file, wishes), Encoder.fit(rows.X, file.roles.categorical)
+        if sources.unlabelled is not None:
+            rows = replace(rows, unlabelled=_read_unlabelled(sources.unlabelled, options, file, encoder))
+        tasks = estimator.check(rows)
+    if sources.test is not None:
+        scored_file, test = _read_test(sources.test, options, file, encoder, tasks)
+
+    n_left_out = int(file.table.frame[list(rows.targets)].isna().all(axis=1).sum())
+    notes = file.table.notes + [f"{n_left_out:,} rows have no target, and were left out."] * bool(n_left_out)
+    readings, alarms = _readings(file, encoder, tasks), hazards(rows, encoder, tasks, test)
     if not as_json:
-        say("\n".join([f"Read {len(rows):,} rows from {source}.", *notes]))
+        say("\n".join([f"Read {len(rows):,} rows from {sources.training}.", *notes]))
         _say_readings(readings)
     for alarm in alarms:
         complain(f"Warning: {alarm}")
-    if not is_compiled():
-        complain("Compiling the kernels for this CPU, which takes about ten seconds, this once.")
-
-    if estimator.time_limit is not None:
-        estimator.time_limit /= n_fits(rows, test, ablate) + (test is None)
-    with progress_bar() as progress, warnings.catch_warnings(record=True) as caught:
-        assessment = assess(estimator, rows, tasks, test, progress=progress, ledger=ablate)
-        if test is None:
-            estimator.fit_rows(rows, tasks, None, progress, "Training on all rows")
-        else:
-            estimator = assessment.last
-    for message in dict.fromkeys(str(warning.message) for warning in caught if warning.category is UserWarning):
-        complain(f"Warning: {message}")
-        alarms.append(message)
+    estimator, assessment, warned = _train(estimator, rows, tasks, test, wishes)
+    for alarm in warned:
+        complain(f"Warning: {alarm}")
     model = estimator.model_
     write_model(out, replace(estimator.saved(), formats=file.table.formats))
 
-    scores = assessment.answers.scores(model, 0, assessment.method)
-    rises = dict(zip(encoder.names, np.asarray(assessment.importances).tolist(), strict=True))
-    report = Report(
-        f"Predicting {file.roles.target} from {Path(source).name if source != '-' else 'standard input'}",
-        scores,
-        assessment.ledger,
-        results.predictions_to_plot(model, assessment.answers, scored_file.lines),
-        [
-            ColumnInfo(name, reading, rises[name] if np.isfinite(rises.get(name, np.nan)) else None)
-            for name, reading in readings.items()
+    answers, rises = (
+        assessment.answers,
+        dict(zip(encoder.names, np.asarray(assessment.importances).tolist(), strict=True)),
+    )
+    scores = [answers.scores(model, position, assessment.method) for position in range(len(tasks.main))]
+    targets = [
+        Report(task.name, own, predictions=results.predictions_to_plot(model, answers, scored_file.lines, position))
+        for position, (task, own) in enumerate(zip(tasks.main, scores, strict=True))
+    ]
+    name = "standard input" if sources.training == "-" else Path(sources.training).name
+    report = replace(
+        targets[0] if len(targets) == 1 else Report("", targets=targets),
+        title=f"Predicting {file.roles.targets[0] if len(targets) == 1 else f'{len(targets)} targets'} from {name}",
+        ledger=assessment.ledger,
+        columns=[
+            ColumnInfo(own, how, rises[own] if np.isfinite(rises.get(own, np.nan)) else None)
+            for own, how in readings.items()
         ],
-        results.bag_parts(estimator.search_),
-        alarms,
-        notes,
+        bag=results.bag_parts(estimator.describe_bag()),
+        warnings=alarms + warned,
+        notes=notes,
     )
     write_report(report, out / REPORT)
 
@@ -137,19 +159,15 @@ def train_on_file(
         about = {
             "model": str(out),
             "report": str(out / REPORT),
-            "rows": len(rows) - n_unlabelled,
-            "rows_without_target": n_unlabelled,
+            "rows": len(rows) - n_left_out,
+            "rows_without_target": n_left_out,
         }
-        ledger = report.ledger and results.ledger_json(report.ledger)
-        say_json(
-            about
-            | results.score_json(scores, model)
-            | {"ledger": ledger, "columns": readings, "warnings": alarms, "notes": notes}
-        )
+        found = {"ledger": report.ledger and results.ledger_json(report.ledger), "columns": readings}
+        say_json(about | results.scores_json(scores, model) | found | {"warnings": report.warnings, "notes": notes})
         return
     if report.ledger is not None:
         say(f"\nWhat each regularizer bought, in {report.ledger.loss_name}:")
         say("\n".join(f"  {line}" for line in Ledger(report.ledger).table().splitlines()))
     say("\n" + paragraph(" ".join(verdict(report))))
-    say(f"\n{scores.method}\n{results.score_table(scores, model)}")
+    say(f"\n{assessment.method}\n{results.score_tables(scores, model)}")
     say(f"\nSaved the model in {out}, and its report as {out / REPORT}.")

@@ -10,7 +10,19 @@ import pandas as pd
 from leanfit.data.columns import as_numbers, spelling
 from leanfit.errors import DataError
 
-MAX_CLASSES = 2_000
+MAX_CLASSES, _FEW_WHOLE_NUMBERS = 2_000, 10
+
+
+def looks_like_classes(name: str, values: Any) -> bool:
+    """Text, two values and a few whole numbers are classes. Other numbers are amounts."""
+    known = pd.Series(values).dropna().infer_objects()
+    if known.dtype.kind == "M":
+        raise DataError(f"The target {name!r} holds dates. Turn them into a number, such as days from a start.")
+    if known.dtype.kind not in "fiu":
+        return True
+    distinct = known.unique()
+    whole = bool(np.isfinite(distinct).all() and (distinct == np.round(distinct)).all())
+    return whole and len(distinct) <= max(min(_FEW_WHOLE_NUMBERS, len(known) / 5), 2)
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,13 @@ class Task:
         reach = np.nanmax(np.abs(numbers)) or 1.0  # Divided out first, so that squares cannot overflow.
         mean, spread = reach * np.nanmean(numbers / reach), reach * np.nanstd(numbers / reach)
         return cls(name, None, float(mean), float(spread if spread > 1e-14 * reach else 1e-12 * reach))
+
+    @classmethod
+    def of(cls, name: str, values: np.ndarray, is_class: bool | None = None) -> Self:
+        """By default, of the kind that the values look like."""
+        return (
+            cls.of_classes if (looks_like_classes(name, values) if is_class is None else is_class) else cls.of_numbers
+        )(name, values)
 
     @property
     def size(self) -> int:

@@ -25,14 +25,15 @@ class Shape:
     steps_per_root_row: float
     survivors: Mapping[float, float]
     columns: int | None = None
+    unlabelled: bool = False
 
 
 # Fine bins follow sharp steps in a column, and depth follows smooth interactions. A bag of both beats either.
 EFFORTS = {
     "fast": [Shape((96, 96), 20, 3, 7, {0.2: 0.5})],
     "default": [
-        Shape((128, 128), 48, 5, 10, {0.15: 0.6, 0.4: 0.6}),
-        Shape((128, 128, 128), 10, 5, 10, {0.15: 0.6, 0.4: 0.6}),
+        Shape((128, 128), 48, 5, 9, {0.15: 0.6, 0.4: 0.6}),
+        Shape((128, 128, 128), 10, 5, 9, {0.15: 0.6, 0.4: 0.6}),
     ],
     # More settings and more folds pay. Wider networks and longer schedules do not.
     "thorough": [
@@ -42,6 +43,7 @@ EFFORTS = {
     ],
 }
 FOLDS = {"fast": 5, "default": 5, "thorough": 10}
+_WITH_UNLABELLED = Shape((256, 256), 0, 4, 8, {0.3: 0.75}, unlabelled=True)
 _BATCH_SIZE, _MOST_BIN_FEATURES, _SCREENED = 320, 2400, 16
 
 
@@ -72,11 +74,17 @@ def _ranges(n_rows: int) -> dict[str, Range]:
     }
 
 
-def settings_to_try(options: Options, n_rows: int, count: int, first: int) -> list[Setting]:
-    given: dict[str, Any] = {"weight_average": 0.98, **_ranges(n_rows), **options.strengths}
+def settings_to_try(problem: Problem, options: Options, shape: Shape, first: int) -> list[Setting]:
+    given: dict[str, Any] = {"weight_average": 0.98, **_ranges(len(problem.training_rows))}
+    if problem.tasks.n_auxiliary:
+        given["auxiliary_weight"] = Range(0.1, 3)
+    if shape.unlabelled:  # The other families are the choice of no weight at all.
+        given |= _ranges(problem.n_unlabelled) | {"unlabeled_weight": Range(1, 100), "input_dropout": Range(0.2, 0.6)}
+    applies = {"auxiliary_weight": problem.tasks.n_auxiliary, "unlabeled_weight": shape.unlabelled}
+    given |= {name: value for name, value in options.strengths.items() if applies.get(name, True)}
     ranges = {name: value for name, value in given.items() if isinstance(value, Range)}
     settings = []
-    for point in spread_points(count, len(ranges), first):
+    for point in spread_points(shape.n_settings, len(ranges), first):
         quantiles = dict(zip(ranges, point, strict=True))
         if "dropout" not in options.strengths:  # Clean tables do best with none, so a third of the settings have none.
             quantiles["dropout"] = max(1.5 * quantiles["dropout"] - 0.5, 0)
@@ -87,7 +95,10 @@ def settings_to_try(options: Options, n_rows: int, count: int, first: int) -> li
 
 def shapes_for(problem: Problem, options: Options) -> list[Shape]:
     shapes, n_columns = EFFORTS[options.effort], len(problem.n_levels)
-    if n_columns >= 2 * _SCREENED and len(problem.training_rows) < 50 * n_columns:
+    if problem.n_unlabelled and options.strengths.get("unlabeled_weight", "auto") != 0:
+        fixed = "unlabeled_weight" in options.strengths
+        shapes = [_WITH_UNLABELLED] if fixed else [*shapes, _WITH_UNLABELLED]
+    if not shapes[0].unlabelled and n_columns >= 2 * _SCREENED and len(problem.training_rows) < 50 * n_columns:
         halved = replace(shapes[0], n_settings=max((shapes[0].n_settings + 1) // 2, 2))
         return [halved, *shapes[1:], replace(halved, columns=_SCREENED)]
     return shapes
@@ -103,7 +114,9 @@ def make_family(
 ) -> Family:
     n_rows, n_numbers = len(problem.training_rows), shape.columns or list(problem.n_levels).count(0)
     chosen = None if shape.columns is None else best_columns(problem, shape.columns, seeds[0])
-    steps = options.n_steps or int(shape.steps_per_root_row * max(np.sqrt(n_rows), 20))
+    steps = options.n_steps or int(
+        shape.steps_per_root_row * max(np.sqrt(n_rows + problem.n_unlabelled * shape.unlabelled), 20)
+    )
     features = problem.features(affordable_bins(shape.bins, n_numbers, n_rows), chosen)
     hidden = shape.hidden if options.hidden is None else options.hidden
     return Family(features, hidden, settings, seeds, steps, options.batch_size or _BATCH_SIZE, shape.survivors)

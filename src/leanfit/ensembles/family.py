@@ -1,7 +1,9 @@
 """A family of table networks: settings that share features and a shape, trained as one population."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -11,12 +13,14 @@ from leanfit.ensembles.committee import Committee
 from leanfit.ensembles.halving import Halving
 from leanfit.ensembles.problem import Problem
 from leanfit.ensembles.settings import Setting
+from leanfit.ensembles.unlabelled import Reconstruction
 from leanfit.kernels.features import RAMP
 from leanfit.kernels.perceptron import ABSOLUTE_ERROR, CROSS_ENTROPY, SQUARED_ERROR
 from leanfit.networks.features import Features
 from leanfit.networks.table import TableNetwork
 from leanfit.regularizers.recipe import stack_recipes
 from leanfit.regularizers.run import Run
+from leanfit.report.progress import Report
 from leanfit.training.batches import shuffled_batches
 from leanfit.training.history import History
 from leanfit.training.loop import Schedule, train
@@ -36,6 +40,14 @@ class Family:
     steps: int
     batch_size: int
     survivors: Mapping[float, float] = field(default_factory=dict)
+
+    def populations(self) -> list["Family"]:
+        """Runs of settings that can train together, in their order."""
+        runs = [
+            list(run)
+            for _, run in groupby(zip(self.settings, self.seeds, strict=True), lambda pair: pair[0].augmentation)
+        ]
+        return [replace(self, settings=[own for own, _ in run], seeds=[seed for _, seed in run]) for run in runs]
 
 
 @dataclass(frozen=True)
@@ -70,14 +82,23 @@ def heads_of(tasks: Tasks, metric: str | None = None) -> np.ndarray:
     )
 
 
-def build_population(problem: Problem, family: Family, machine: Machine) -> TablePopulation:
+def _head_weights(problem: Problem, family: Family, labelled: np.ndarray) -> np.ndarray:
+    """(members, tasks). Dividing by a task's weight in a fold makes its loss a mean over its labelled rows."""
+    n_main, numbers, weights = len(problem.tasks.main), np.arange(len(problem.tasks.tasks)), []
+    for setting in family.settings:
+        own = np.where(numbers < n_main, 1 / n_main, setting.auxiliary_weight / max(problem.tasks.n_auxiliary, 1))
+        weights.append((own if setting.only_task is None else numbers == setting.only_task) / labelled)
+    return np.concatenate(weights)
+
+
+def build_population(problem: Problem, family: Family, machine: Machine, n_rebuilt: int) -> TablePopulation:
     n_folds, tasks, features = problem.plan.n_folds, problem.tasks, family.features
     folds = np.tile(np.arange(n_folds), len(family.settings))
     seeds = [seed * n_folds + fold for seed in family.seeds for fold in range(n_folds)]
     views = folds % features.n_views
     scale = np.where(features.shape[views] == RAMP, _per_member(family, n_folds, "bin_scale")[:, None], 1.0)
 
-    bias, labelled = np.zeros((n_folds, tasks.n_outputs)), np.ones((n_folds, len(tasks.tasks)))
+    bias, labelled = np.zeros((n_folds, tasks.n_outputs + n_rebuilt)), np.ones((n_folds, len(tasks.tasks)))
     for fold in range(n_folds):
         for position, (task, outputs) in enumerate(zip(tasks.tasks, tasks.slices, strict=True)):
             rows, weights = problem.fold_rows(fold, len(problem.labels), position)
@@ -85,55 +106,67 @@ def build_population(problem: Problem, family: Family, machine: Machine) -> Tabl
             if task.classes is not None:  # Start from the classes' frequencies.
                 counts = np.bincount(problem.labels[rows, position].astype(int), weights / weights.mean(), task.size)
                 bias[fold, outputs] = np.log((counts + 0.5) / (counts + 0.5).sum())
-    heads = heads_of(tasks, problem.objective.metric)
-    sharpness = _per_member(family, n_folds, "sharpness")
+    heads, head_weights = heads_of(tasks, problem.objective.metric), _head_weights(problem, family, labelled)
+    if n_rebuilt:
+        heads = np.vstack([heads, [tasks.n_outputs, n_rebuilt, SQUARED_ERROR]])
+        head_weights = np.c_[head_weights, _per_member(family, n_folds, "unlabeled_weight") / n_rebuilt]
+    sharpness, rates = (_per_member(family, n_folds, name) for name in ("sharpness", "learning_rate"))
     network = TableNetwork.initial(seeds, scale, family.hidden, bias[folds], views, sharpness).to(machine.device)
-    # Dividing by the weight that a task has in a fold makes each head's loss a mean over its labelled rows.
-    head_weights = (1 / labelled / len(tasks.tasks))[folds].astype(np.float32)
-    return TablePopulation(
-        network, seeds, _per_member(family, n_folds, "learning_rate"), heads, head_weights, machine.bf16
+    return TablePopulation(network, seeds, rates, heads, head_weights.astype(np.float32), machine.bf16)
+
+
+def _batches(
+    problem: Problem, family: Family, read: Callable[[np.ndarray], np.ndarray], rebuilt: Reconstruction | None,
+    seed: int, start: int,
+) -> Iterator[TableBatch]:  # fmt: skip
+    n_folds, n_outputs = problem.plan.n_folds, problem.tasks.n_outputs
+    folds, rebuilds = (
+        np.tile(np.arange(n_folds), len(family.settings)),
+        _per_member(family, n_folds, "unlabeled_weight") > 0,
     )
+    unlabelled = shuffled_batches(problem.unlabelled_rows, family.batch_size, seed, start)
+    # The rows with no label teach more, so most of the step goes to them.
+    size = family.batch_size if rebuilt is None else family.batch_size // 4 + 1
+    for rows in shuffled_batches(problem.training_rows, size, seed, start):
+        weights = (problem.plan.training[:, rows] * (problem.weights[rows] / np.float32(len(rows))))[folds]
+        targets = problem.tasks.dense(problem.labels[rows])
+        if rebuilt is not None:
+            more = next(unlabelled)
+            both = np.full((len(rows) + len(more), n_outputs + rebuilt.size), np.nan, np.float32)
+            both[: len(rows), :n_outputs], both[len(rows) :, n_outputs:] = targets, rebuilt.wanted(more)
+            rows, targets = np.r_[rows, more], both
+            weights = np.c_[weights, np.outer(rebuilds, np.full(len(more), 1 / len(more), np.float32))]
+        yield TableBatch(read(rows), targets, weights)
 
 
-def table_batches(
-    problem: Problem, family: Family, read: Callable[[np.ndarray], np.ndarray], seed: int
-) -> Callable[[int], Iterator[TableBatch]]:
-    folds = np.tile(np.arange(problem.plan.n_folds), len(family.settings))
-
-    def batches(start: int) -> Iterator[TableBatch]:
-        for rows in shuffled_batches(problem.training_rows, family.batch_size, seed, start):
-            weights = problem.plan.training[:, rows] * (problem.weights[rows] / np.float32(len(rows)))
-            yield TableBatch(read(rows), problem.tasks.dense(problem.labels[rows]), weights[folds])
-
-    return batches
-
-
-def train_family(
-    problem: Problem, family: Family, machine: Machine, seed: int, report: Callable[[History], None] | None = None
-) -> TrainedFamily:
-    n_folds, rows = problem.plan.n_folds, problem.validation_rows
+def train_family(family: Family, seed: int, problem: Problem, machine: Machine, report: Report) -> TrainedFamily:
+    n_folds, rows, tasks = problem.plan.n_folds, problem.validation_rows, problem.tasks
     used = frozenset(name for setting in family.settings for name, value in asdict(setting).items() if value)
-    recipe = stack_recipes([own for setting in family.settings for own in [setting.recipe(used)] * n_folds])
+    columns = family.features.source[0].tolist() if "swap" in used else [0]
+    recipe = stack_recipes([own for setting in family.settings for own in [setting.recipe(used, columns)] * n_folds])
     assert recipe is not None
-    population, read = build_population(problem, family, machine), family.features.reader(problem.table)
-    committee, judges, loss = (
-        Committee(family.features, population.network),
-        problem.plan.validation[:, rows],
-        problem.validation_loss,
-    )
+    rebuilt = Reconstruction.of(problem) if "unlabeled_weight" in used else None
+    population = build_population(problem, family, machine, 0 if rebuilt is None else rebuilt.size)
+    committee, read = Committee(family.features, population.network), family.features.reader(problem.table)
+    judges, loss = problem.plan.validation[:, rows], problem.validation_loss
 
     def held_out() -> np.ndarray:
-        return committee.held_out(read, rows, problem.tasks, judges, machine.bf16)
+        return committee.held_out(read, rows, tasks, judges, machine.bf16)
 
-    def validate(_: Run) -> np.ndarray:
-        return np.repeat(loss(held_out()), n_folds)  # A setting's folds stop together, on all their rows.
+    def validate(run: Run) -> np.ndarray:
+        predictions = held_out()
+        losses = loss(predictions)
+        for i, member in enumerate(run.alive[::n_folds]):
+            if (task := family.settings[member // n_folds].only_task) is not None:
+                alone = problem.objective.of_task(task).on(problem.labels[rows, task, None], problem.weights[rows])
+                losses[i] = alone(predictions[i, :, tasks.slices[task]])
+        return np.repeat(losses, n_folds)  # A setting's folds stop together, on all their rows.
 
     # Noisy tables peak early, so the checks are closer there.
     checks = np.unique(np.ceil(family.steps * np.linspace(0, 1, _N_CHECKS + 1)[1:] ** 1.7).astype(int)).tolist()
     history = train(
-        population, recipe, table_batches(problem, family, read, seed), Schedule(checks, deadline=machine.deadline),
-        seed=seed, validate=validate, drop=Halving(family.survivors, n_folds), report=report,
+        population, recipe, partial(_batches, problem, family, read, rebuilt, seed), Schedule(checks, deadline=machine.deadline),
+        seed=seed, validate=validate, drop=Halving(family.survivors, n_folds), report=lambda own: report(own.progress),
     )  # fmt: skip
-    population.optimizer.zero_grad()
-    population.network.eval().cpu()
+    committee = Committee(family.features, population.network.members(slice(None), tasks.n_outputs))
     return TrainedFamily(family, committee, history, held_out())

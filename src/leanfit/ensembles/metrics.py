@@ -21,6 +21,14 @@ def row_losses(task: Task, predictions: np.ndarray, labels: np.ndarray) -> np.nd
     return -np.log(np.maximum(chosen, _SMALLEST_PROBABILITY))
 
 
+def mean_row_losses(tasks: Tasks, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(..., rows): log loss or squared error in the target's units; for several tasks, their standardised mean."""
+    total = np.zeros(predictions.shape[:-1])
+    for task, outputs, own in zip(tasks.main, tasks.slices, labels.T, strict=False):
+        total += row_losses(task, predictions[..., outputs], np.nan_to_num(own)) * ~np.isnan(own)
+    return total * tasks.main[0].spread ** 2 if len(tasks.main) == 1 else total / len(tasks.main)
+
+
 def area_under_curve(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
     """The weighted ROC AUC. It is called at every check, where scikit-learn's input checks would cost more."""
     _, rank = np.unique(scores, return_inverse=True)

@@ -24,6 +24,9 @@ class Plan:
     def n_folds(self) -> int:
         return len(self.training)
 
+    def of(self, folds: np.ndarray) -> "Plan":
+        return Plan(self.training[folds], self.validation[folds], self.name)
+
     @property
     def unseen(self) -> np.ndarray:
         """(folds, rows): rows that the fold does not train on, and that no fold stops or is selected on."""
@@ -67,6 +70,18 @@ def bootstrap_plan(
     pool = structure.take(np.flatnonzero(~validation)).groups
     training[:, ~validation] = [bootstrap_counts(pool, rng) for _ in range(n_members)]
     return Plan(training, np.tile(validation, (n_members, 1)), f"{n_members} bootstrap samples")
+
+
+def whole_bootstrap_plan(structure: Structure, n_members: int, rng: np.random.Generator, stops: bool) -> Plan:
+    """The book's samples, from all the rows. With `stops`, a third of the rows validate for whoever left them out."""
+    _need_two(structure)
+    if structure.time is not None:
+        raise SettingError(
+            "A bootstrap sample mixes earlier and later rows. With a time order, give cv a number of folds."
+        )
+    training = np.array([bootstrap_counts(structure.groups, rng) for _ in range(n_members)], np.uint8)
+    validates = (structure.folds(3, rng) == 0) & stops
+    return Plan(training, (training == 0) & validates, f"{n_members} bootstrap samples")
 
 
 def _splitter_plan(cv: Any, X: Any, y: np.ndarray, groups: np.ndarray | None) -> Plan:

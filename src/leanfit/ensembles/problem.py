@@ -1,7 +1,7 @@
 """An encoded table with its labels and its plan: all that members need in order to train."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,14 +16,18 @@ from leanfit.networks.features import Features, sample_rows
 _MOST_VALIDATION_ROWS, _MOST_VALIDATION_CELLS = 40_000, 1_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Problem:
-    """
+    """One table, for every member.
+
     Attributes:
         table: The compact table, (rows, columns), with the statistics in its last columns.
         n_levels: For each column before those, its number of categories, or 0 for a number.
         labels: (rows, tasks), NaN where missing.
         weights: Sample and class weights, one for each row.
+        groups: A code for each row. Rows of one group stay on one side of every split.
+        n_unlabelled: The table ends with this many rows for an autoencoder alone.
+        folds: Where the plan is part of a larger one, its folds' numbers there.
     """
 
     table: np.ndarray
@@ -33,6 +37,29 @@ class Problem:
     weights: np.ndarray
     plan: Plan
     objective: Objective
+    groups: np.ndarray
+    n_unlabelled: int = 0
+    folds: Sequence[int] | None = None
+
+    def __sizeof__(self) -> int:
+        """Dask sends an argument to each worker once, and not with every task, if it says that it is large."""
+        return int(self.table.nbytes + self.labels.nbytes + self.plan.training.nbytes)
+
+    def of(self, folds: np.ndarray) -> "Problem":
+        return replace(self, plan=self.plan.of(folds), folds=folds.tolist())
+
+    def with_unlabelled(self, table: np.ndarray) -> "Problem":
+        more = (0, len(table))
+        plan = Plan(
+            *(np.pad(own, [(0, 0), more]) for own in (self.plan.training, self.plan.validation)), self.plan.name
+        )
+        labels, weights = np.pad(self.labels, [more, (0, 0)], constant_values=np.nan), np.pad(self.weights, more)
+        whole = np.vstack([self.table, self.statistics.appended(table)])
+        return replace(self, table=whole, labels=labels, weights=weights, plan=plan, n_unlabelled=len(table))
+
+    @property
+    def unlabelled_rows(self) -> np.ndarray:
+        return np.arange(len(self.table) - self.n_unlabelled, len(self.table))
 
     @property
     def tasks(self) -> Tasks:
@@ -78,7 +105,10 @@ class Problem:
         everything, n_folds = range(len(self.n_levels)), self.plan.n_folds
         views = range(n_folds if chosen is not None or self.statistics.sources else 1)
         columns = [
-            [*(everything if chosen is None else chosen[fold]), *self.statistics.columns_of(fold, len(everything))]
+            [
+                *(everything if chosen is None else chosen[fold]),
+                *self.statistics.columns_of(self.folds[fold] if self.folds else fold, len(everything)),
+            ]
             for fold in views
         ]
         n_levels = [*self.n_levels, *[0] * self.statistics.n_columns]

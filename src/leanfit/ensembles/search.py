@@ -1,7 +1,6 @@
 """A table's whole fit: train the linear member and each family, then blend the settings that validate best."""
 
-import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,11 +10,13 @@ from leanfit.ensembles.blend import Blend, calibrated, fit_power, greedy_shares,
 from leanfit.ensembles.committee import Committee
 from leanfit.ensembles.efforts import Options, Shape, make_family, settings_to_try, shapes_for
 from leanfit.ensembles.family import Machine, TrainedFamily, train_family
-from leanfit.ensembles.linear import fit_linear
+from leanfit.ensembles.jobs import Job, run_jobs
+from leanfit.ensembles.linear import LinearFit, fit_linear
+from leanfit.ensembles.mixed import MixedBag
 from leanfit.ensembles.problem import Problem
 from leanfit.ensembles.settings import Setting
 from leanfit.errors import TrainingError
-from leanfit.training.history import History
+from leanfit.report.progress import Report
 
 
 @dataclass(frozen=True)
@@ -32,46 +33,27 @@ class Trial:
 
 @dataclass(frozen=True)
 class Found:
-    """`held_out` predicts the validation rows, and `out_of_bag` all rows, with NaN where no member can."""
+    """`held_out` predicts `held_out_rows`, and `out_of_bag` all rows, with NaN where no member can."""
 
-    blend: Blend
+    blend: Blend | MixedBag
     linear: Blend | None
-    linear_strengths: list[dict[str, float]]
-    trials: list[Trial]
+    held_out_rows: np.ndarray
     held_out: np.ndarray
     out_of_bag: np.ndarray | None
-    hurried: bool
+    trials: Sequence[Trial] = ()
+    linear_strengths: Sequence[dict[str, float]] = ()
+    hurried: bool = False
 
 
-def _train_families(
-    problem: Problem,
-    options: Options,
-    shapes: list[Shape],
-    machine: Machine,
-    seed: int,
-    report: Callable[[float], None],
-) -> list[TrainedFamily]:
-    def report_share(done: int, history: History) -> None:
-        report((done + history.progress) / len(shapes))
-
-    trained, first = [], 0
-    for done, shape in enumerate(shapes):
-        *seeds, batch_seed = np.random.default_rng([seed, done]).integers(2**40, size=shape.n_settings + 1).tolist()
-        family = make_family(
-            problem,
-            options,
-            shape,
-            settings_to_try(options, len(problem.training_rows), shape.n_settings, first),
-            seeds,
-        )
-        own = machine
-        if machine.deadline is not None:
-            own = replace(
-                machine, deadline=time.monotonic() + (machine.deadline - time.monotonic()) / (len(shapes) - done)
-            )
-        trained.append(train_family(problem, family, own, batch_seed, partial(report_share, done)))
+def _family_jobs(problem: Problem, options: Options, seed: int) -> list[tuple[Shape, Job[TrainedFamily]]]:
+    jobs: list[tuple[Shape, Job[TrainedFamily]]] = []
+    first = 0
+    for number, shape in enumerate(shapes_for(problem, options)):
+        *seeds, batch_seed = np.random.default_rng([seed, number]).integers(2**40, size=shape.n_settings + 1).tolist()
+        family = make_family(problem, options, shape, settings_to_try(problem, options, shape, first), seeds)
+        jobs += [(shape, partial(train_family, own, batch_seed)) for own in family.populations()]
         first += shape.n_settings
-    return trained
+    return jobs
 
 
 def _choose(
@@ -88,7 +70,12 @@ def _choose(
         labels, weights, own = (problem.labels[rows, position], problem.weights[rows], candidates[usable][..., outputs])
         loss = problem.objective.of_task(position).on(labels[:, None], weights)
         shares[usable, position] = greedy_shares(own, loss)
-        if last_is_linear and task.classes is None and usable[-1] == len(candidates) - 1:
+        if (
+            last_is_linear
+            and task.classes is None
+            and problem.objective.metric != "mae"
+            and usable[-1] == len(candidates) - 1
+        ):
             shares[usable, position] = leaning_to_last(shares[usable, position], own[..., 0], labels, weights)
         mixed[:, outputs] = np.einsum("c,cro->ro", shares[usable, position], own)
         if task.classes is not None and (known := ~np.isnan(labels)).any():
@@ -123,19 +110,23 @@ def _out_of_bag(problem: Problem, blend: Blend) -> np.ndarray | None:
     return predictions
 
 
+def _alone(problem: Problem, linear: LinearFit) -> Blend:
+    n_tasks = len(problem.tasks.tasks)
+    return _blend([linear.committee], np.ones((1, n_tasks)), [1.0] * n_tasks, problem.plan.n_folds)
+
+
+def fit_only_linear(problem: Problem) -> Blend:
+    return _alone(problem, fit_linear(problem))
+
+
 def search(
-    problem: Problem,
-    options: Options,
-    machine: Machine,
-    seed: int,
-    linear_member: bool,
-    report: Callable[[float], None],
+    problem: Problem, options: Options, machine: Machine, seed: int, linear_member: bool, report: Report
 ) -> Found:
-    rows, n_folds, n_tasks = problem.validation_rows, problem.plan.n_folds, len(problem.tasks.tasks)
+    rows, n_folds = problem.validation_rows, problem.plan.n_folds
     linear = fit_linear(problem) if linear_member else None
-    shapes = shapes_for(problem, options)
-    families = _train_families(problem, options, shapes, machine, seed, report)
-    committees, candidates = ([family.committee for family in families], [family.held_out for family in families])
+    shapes, jobs = zip(*_family_jobs(problem, options, seed), strict=True)
+    families: list[TrainedFamily] = run_jobs(jobs, problem, machine, report)
+    committees, candidates = [family.committee for family in families], [family.held_out for family in families]
     if linear is not None:
         read = partial(linear.committee.features, problem.table)
         committees.append(linear.committee)
@@ -145,23 +136,21 @@ def search(
 
     trials: list[Trial] = []
     for shape, trained in zip(shapes, families, strict=True):
-        losses, history = problem.validation_loss(trained.held_out), trained.history
-        for i, setting in enumerate(trained.family.settings):
-            diverged, share = (
-                history.diverged[i * n_folds : (i + 1) * n_folds].any(),
-                shares[len(trials)].sum() / shares.sum(),
-            )
-            trials.append(
-                Trial(
-                    shape, setting, int(history.kept_steps[i * n_folds]), bool(diverged), float(losses[i]), float(share)
-                )
-            )
-    return Found(
+        kept, diverged = trained.history.kept_steps[::n_folds], trained.history.diverged.reshape(-1, n_folds).any(1)
+        losses = problem.validation_loss(trained.held_out)
+        for outcome in zip(trained.family.settings, kept.tolist(), diverged.tolist(), losses.tolist(), strict=True):
+            trials.append(Trial(shape, *outcome, float(shares[len(trials)].sum() / shares.sum())))
+    found = Found(
         blend,
-        None if linear is None else _blend([linear.committee], np.ones((1, n_tasks)), [1.0] * n_tasks, n_folds),
-        [] if linear is None else linear.descriptions,
-        trials,
+        None,
+        rows,
         held_out,
         _out_of_bag(problem, blend),
-        any(family.history.hurried for family in families),
+        trials,
+        hurried=any(own.history.hurried for own in families),
+    )
+    return (
+        found
+        if linear is None
+        else replace(found, linear=_alone(problem, linear), linear_strengths=linear.descriptions)
     )

@@ -78,7 +78,7 @@ def teach(
     recipe = Recipe(WeightDecay(0.01), Prune(sparsity), WeightAverage(0.98))
     schedule = Schedule([steps * tenth // 10 for tenth in range(1, 11)], deadline=machine.deadline)
     train(population, recipe, batches, schedule, seed=seed, report=lambda history: report(history.progress))
-    return Committee(features, network.members(np.arange(1)).eval())
+    return Committee(features, network.members(slice(None)))
 
 
 def divergence(tasks: Tasks, student: np.ndarray, teacher: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,21 +13,19 @@ from leanfit.data.encoder import Encoder
 from leanfit.data.splits import Structure
 from leanfit.data.targets import Tasks
 from leanfit.ensembles.ledger import ALL_TOGETHER, WHAT_INTERVALS_COVER, Comparison
-from leanfit.ensembles.search import Found
-from leanfit.ensembles.table_ablation import Variants, train_variants
+from leanfit.ensembles.metrics import mean_row_losses
+from leanfit.ensembles.table_ablation import Variants
 from leanfit.errors import DataError, SettingError
 from leanfit.estimators import scoring
 from leanfit.estimators.rows import Rows
-from leanfit.estimators.scoring import Answers, is_one_number, mean_row_losses
-from leanfit.hardware import serial_blas
-from leanfit.networks.features import sample_rows
-from leanfit.report.content import Curve, LedgerContent
+from leanfit.estimators.scoring import Answers, is_one_number
+from leanfit.report.content import LedgerContent
 from leanfit.report.progress import Progress
 
 if TYPE_CHECKING:
     from leanfit.estimators.base import TableEstimator
 
-SMALL_TABLE, _LEDGER_ROWS, _TIME_BLOCKS, _FEWEST_GROUPS = 1200, 12_000, 20, 3
+SMALL_TABLE, _TIME_BLOCKS, _FEWEST_GROUPS = 1200, 20, 3
 
 
 @dataclass(frozen=True)
@@ -66,31 +64,6 @@ def n_fits(rows: Rows, test: Rows | None, ledger: bool) -> int:
     return (5 if in_turn else 1) * (1 + ledger)
 
 
-def _variants(
-    fitted: TableEstimator, found: Found, trained_on: Rows, unseen: Rows, seed: int, progress: Progress, stage: str
-) -> Variants:
-    tasks, labels = fitted.model_.tasks, unseen.labels(fitted.model_.tasks)
-    leader = max(found.trials, key=lambda trial: (trial.share, -np.nan_to_num(trial.validation_loss, nan=np.inf)))
-    sample = trained_on.take(sample_rows(np.arange(len(trained_on)), _LEDGER_ROWS))
-    with serial_blas():
-        encoder, problem = fitted.make_problem(sample, tasks, None, np.random.default_rng(seed))
-        table = problem.statistics.fill(encoder.transform(unseen.X, problem.statistics.n_columns))
-        variants = train_variants(
-            problem, fitted._options(), leader, fitted._machine(), seed, table,
-            lambda predictions, rows: mean_row_losses(tasks, predictions, labels[rows]), partial(progress, stage),
-        )  # fmt: skip
-
-    def in_own_units(curve: Curve) -> Curve:
-        training, validation = (
-            [problem.in_own_units(loss) for loss in own] for own in (curve.training, curve.validation)
-        )
-        return replace(curve, training=training, validation=validation)
-
-    return replace(
-        variants, regularised=in_own_units(variants.regularised), unregularised=in_own_units(variants.unregularised)
-    )
-
-
 def _ledger(parts: list[Variants], answers: Answers, groups: np.ndarray, tasks: Tasks, method: str) -> LedgerContent:
     comparison = Comparison(
         np.concatenate([part.with_all for part in parts]), answers.weights, groups, is_one_number(tasks)
@@ -100,11 +73,23 @@ def _ledger(parts: list[Variants], answers: Answers, groups: np.ndarray, tasks: 
         each = [part.without.get(name) for part in parts]
         filled = [part.with_all if own is None else own for part, own in zip(parts, each, strict=True)]
         without[name] = None if all(own is None for own in each) else np.concatenate(filled)
+    gains = comparison.gains(without)
+    for position in parts[0].sharing:
+        task, (shared, alone) = (
+            tasks.tasks[position],
+            np.concatenate([part.sharing[position] for part in parts], axis=1),
+        )
+        known, units = ~np.isnan(shared), task.spread**2
+        own = Comparison(units * shared[known], answers.weights[known], groups[known], root=task.classes is None)
+        gains.append(own.gain(f"sharing, for {task.name}", units * alone[known]))
+    method += " Each line on sharing is in its own target's log loss or RMSE, against training that alone." * bool(
+        parts[0].sharing
+    )
     return LedgerContent(
         scoring.loss_name(tasks),
         comparison.loss(comparison.with_all),
         comparison.gain(ALL_TOGETHER, np.concatenate([part.with_none for part in parts])),
-        comparison.gains(without),
+        gains,
         len(groups),
         method,
         parts[0].regularised,
@@ -132,14 +117,14 @@ def assess(
         turn = f": part {number} of {len(splits)}" if len(splits) > 1 else ""
         fitted = clone(estimator)
         found = fitted.fit_rows(trained_on, tasks, None, progress, ("Scoring" if test is None else "Training") + turn)
+        unseen = unseen.take(np.flatnonzero(~np.isnan(unseen.labels(tasks)[:, : len(tasks.main)]).all(1)))
         table = fitted.model_.encode(unseen.X)
         answers.append(Answers.of(fitted.model_, unseen, table))
         if importances:
             rises.append(scoring.importances(fitted.model_, table, answers[-1].labels, unseen.weights))
         if ledger:
-            variants.append(
-                _variants(fitted, found, trained_on, unseen, seed, progress, "Measuring each regularizer" + turn)
-            )
+            report = partial(progress, "Measuring each regularizer" + turn)
+            variants.append(fitted.variants(found, trained_on, unseen, seed, report))
 
     joined, content = Answers.joined(answers), None
     if ledger:
@@ -147,11 +132,7 @@ def assess(
         if judged.time is not None and judged.groups is None:  # Neighbours in time err together.
             moments = judged.time[np.searchsorted(judged.positions, joined.positions)]
             groups = np.searchsorted(np.quantile(moments, np.linspace(0, 1, _TIME_BLOCKS + 1)[1:-1]), moments)
-        sampled = f", on a sample of {_LEDGER_ROWS:,} rows" if len(splits[0][0]) > _LEDGER_ROWS else ""
-        method = (
-            f"The bag's leading network was trained again for each line{sampled}, bagged over {variants[0].plan}, "
-            f"and scored on {where}. {WHAT_INTERVALS_COVER}"
-        )
+        method = f"{variants[0].method} scored on {where}. {WHAT_INTERVALS_COVER}"
         content = _ledger(variants, joined, groups, tasks, method)
     tried = np.isfinite(rises).sum(0)
     mean_rises = np.where(tried, np.nansum(rises, 0) / np.maximum(tried, 1), np.nan) if importances else None

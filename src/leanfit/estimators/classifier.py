@@ -11,8 +11,9 @@ from sklearn.base import ClassifierMixin
 from leanfit.data.targets import Task, Tasks
 from leanfit.ensembles.decisions import Decision, choose_threshold, parse_threshold
 from leanfit.errors import SettingError
-from leanfit.estimators.base import TableEstimator
-from leanfit.estimators.rows import Rows
+from leanfit.estimators.base import TableEstimator, one_or_all
+from leanfit.estimators.model import TableModel
+from leanfit.estimators.networks import NetworkEstimator
 
 
 def _position_of(label: Any, task: Task, option: str) -> int:
@@ -24,10 +25,8 @@ def _position_of(label: Any, task: Task, option: str) -> int:
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class LeanClassifier(ClassifierMixin, TableEstimator):
-    """A bag of regularised networks and a linear model, with searched strengths and calibrated probabilities.
-
-    It takes the parameters of `TableParameters`, and these.
+class DecidesClasses(TableEstimator):
+    """The parameters for targets that are classes.
 
     Args:
         class_weight: "balanced", or a weight for each label. Probabilities then describe the reweighted classes.
@@ -40,26 +39,12 @@ class LeanClassifier(ClassifierMixin, TableEstimator):
     threshold: float | str | Mapping[str, float] = 0.5
     positive: Any = None
 
-    @property
-    def classes_(self) -> np.ndarray:
-        classes = self.model_.tasks.tasks[0].classes
-        assert classes is not None
-        return classes
-
-    @property
-    def threshold_(self) -> float | None:
-        """The threshold in use, if there are two classes."""
-        rule = self.model_.rules[0]
-        return rule.threshold if isinstance(rule, Decision) else None
-
-    def _tasks(self, rows: Rows) -> Tasks:
-        tasks = Tasks([Task.of_classes(name, labels) for name, labels in rows.targets.items()])
-        for task in tasks.tasks:
-            if task.size > 2 and (parse_threshold(self.threshold) != ("at", 0.5) or self.positive is not None):
-                raise SettingError(f"threshold and positive need two classes, and {task.name} has {task.size}.")
-            parse_threshold(self.threshold)
-            self._positive(task)
-        return tasks
+    def _checked_classes(self, task: Task) -> Task:
+        if task.size > 2 and (parse_threshold(self.threshold) != ("at", 0.5) or self.positive is not None):
+            raise SettingError(f"threshold and positive need two classes, and {task.name} has {task.size}.")
+        parse_threshold(self.threshold)
+        self._positive(task)
+        return task
 
     def _positive(self, task: Task) -> int:
         return 1 if self.positive is None else _position_of(self.positive, task, "positive")
@@ -67,7 +52,9 @@ class LeanClassifier(ClassifierMixin, TableEstimator):
     def _row_weights(self, weights: np.ndarray, labels: np.ndarray, tasks: Tasks) -> np.ndarray:
         if self.class_weight is None:
             return weights
-        for task, own in zip(tasks.tasks, labels.T, strict=True):
+        for task, own in zip(tasks.main, labels.T, strict=False):
+            if task.classes is None:
+                continue
             known, codes, factors = ~np.isnan(own), np.nan_to_num(own).astype(int), np.ones(task.size)
             if isinstance(self.class_weight, Mapping):
                 for label, factor in self.class_weight.items():
@@ -93,6 +80,30 @@ class LeanClassifier(ClassifierMixin, TableEstimator):
             warnings.warn(warning, stacklevel=5)
         return Decision(positive, threshold)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+
+class Classifies(ClassifierMixin, DecidesClasses):
+    """scikit-learn's classifier protocol. With several targets, each answer is a list with an entry for each."""
+
+    @property
+    def classes_(self) -> Any:
+        return one_or_all([task.classes for task in self.model_.tasks.main])
+
+    @property
+    def threshold_(self) -> Any:
+        """The threshold in use, if there are two classes."""
+        return one_or_all([rule.threshold if isinstance(rule, Decision) else None for rule in self.model_.rules])
+
+    def _tasks(self, targets: dict[str, np.ndarray]) -> list[Task]:
+        return [self._checked_classes(Task.of_classes(name, labels)) for name, labels in targets.items()]
+
+    def predict_proba(self, X: Any) -> Any:
         """(rows, classes), in the order of `classes_`."""
-        return self._predictions(X)
+        return one_or_all(self._for_each_task(X, TableModel.of_task))
+
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class LeanClassifier(Classifies, NetworkEstimator):
+    """A bag of regularised networks and a linear model, with searched strengths and calibrated probabilities.
+
+    It takes the parameters of `NetworkEstimator`, `DecidesClasses` and `TableEstimator`.
+    """

@@ -1,5 +1,6 @@
 """From a bag to one small sparse network, and how the two compare."""
 
+import pickle
 import time
 from dataclasses import replace
 from functools import partial
@@ -31,6 +32,8 @@ _BINS, _MOST_INVENTED, _MOST_INVENTED_CELLS, _FEWEST_ROWS = 40, 200_000, 8_000_0
 
 
 def weight_bytes(model: TableModel) -> int:
+    if not isinstance(model.blend, Blend):
+        return len(pickle.dumps(model.blend))  # Only to measure it: not every member has another form.
     tensors: dict[str, np.ndarray] = {}
     pack([committee.network for committee in model.blend.committees], tensors, {"TableNetwork": object})
     return sum(tensor.nbytes for tensor in tensors.values())
@@ -113,7 +116,9 @@ def distill_model(
     assert best is not None
     _, width, blend, given = best
     student, hidden, losses = replace(student, blend=blend), (width, width), None
-    if weight_bytes(student) >= weight_bytes(teacher):  # A bag of linear members alone is smaller as it is.
+    if isinstance(teacher.blend, Blend) and weight_bytes(student) >= weight_bytes(
+        teacher
+    ):  # A bag of linear members alone is smaller as it is.
         student, given = teacher, wanted
     if test is not None and labels is not None:
         weights = test.weights * test.usable()

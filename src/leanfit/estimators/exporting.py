@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from leanfit.data.columns import CategoryColumn, Column, spelling
+from leanfit.ensembles.blend import Blend
 from leanfit.ensembles.decisions import Decision
 from leanfit.errors import SettingError
 from leanfit.estimators.model import TableModel
@@ -25,10 +26,10 @@ _HOW_TO_PASS = {
 }
 
 
-def _blended(model: TableModel, table: Value) -> list[Value]:
+def _blended(model: TableModel, blend: Blend, table: Value) -> list[Value]:
     """For each main task, the members' weighted mean."""
     graph, terms = table.graph, [[] for _ in model.tasks.main]  # type: ignore[var-annotated]
-    for committee, shares in zip(model.blend.committees, model.blend.shares, strict=True):
+    for committee, shares in zip(blend.committees, blend.shares, strict=True):
         network = committee.network
         views = {view: expanded(table, committee.features, view) for view in set(network.views.tolist())}
         for member, view in enumerate(network.views.tolist()):
@@ -47,7 +48,7 @@ def _blended(model: TableModel, table: Value) -> list[Value]:
     return [graph.op("Sum", *own) for own in terms]
 
 
-def _answer(model: TableModel, position: int, mean: Value) -> list[dict[str, Any]]:
+def _answer(model: TableModel, position: int, mean: Value, power: float) -> list[dict[str, Any]]:
     """Add one task's outputs to the graph, and describe them."""
     graph, task, rule = mean.graph, model.tasks.tasks[position], model.rules[position]
     prefix = f"{task.name}_" if len(model.tasks.main) > 1 else ""
@@ -55,9 +56,7 @@ def _answer(model: TableModel, position: int, mean: Value) -> list[dict[str, Any
     if task.classes is None:
         graph.output(f"{prefix}prediction", mean.take(0, 1).cast(np.float64) * task.spread + task.mean)
         return described
-    probabilities = graph.op(
-        "Softmax", graph.op("Log", graph.op("Max", mean, 1e-30)) * model.blend.powers[position], axis=1
-    )
+    probabilities = graph.op("Softmax", graph.op("Log", graph.op("Max", mean, 1e-30)) * power, axis=1)
     pick = graph.op("ArgMax", probabilities, dtype=np.int64, axis=1, keepdims=0)
     if isinstance(rule, Decision) and rule.threshold != 0.5:
         above = probabilities.take(rule.positive, 1).test("GreaterOrEqual", rule.threshold)
@@ -96,9 +95,16 @@ def export_model(model: TableModel, path: Path) -> list[Path]:
     """Write the graph, its schema and a script that runs it, and return the three paths."""
     if path.suffix != ".onnx":
         raise SettingError(f"The file to export to must end in .onnx; got {path}.")
+    blend = model.blend
+    if not isinstance(blend, Blend):
+        raise SettingError("A bag of unlike models cannot be exported. Distill it into one network, and export that.")
     graph, columns = Graph(), _inputs(model)
     table = compact_table(graph, columns, model.statistics.sources, model.statistics.means)
-    outputs = [own for position, mean in enumerate(_blended(model, table)) for own in _answer(model, position, mean)]
+    outputs = [
+        own
+        for position, mean in enumerate(_blended(model, blend, table))
+        for own in _answer(model, position, mean, blend.powers[position])
+    ]
     inputs = [
         {"name": name, "column": column.name, "kind": column.kind}
         | ({"values": column.levels} if isinstance(column, CategoryColumn) else {})

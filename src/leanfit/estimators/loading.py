@@ -4,11 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from leanfit.errors import ModelFileError
+from leanfit.estimators.bags import BagClassifier, BagRegressor
 from leanfit.estimators.classifier import LeanClassifier
+from leanfit.estimators.multitask import LeanMultiTask
 from leanfit.estimators.regressor import LeanRegressor
 from leanfit.estimators.saving import Saved, read_model
 
-_ESTIMATORS: dict[str, Any] = {kind.__name__: kind for kind in (LeanClassifier, LeanRegressor)}
+_ESTIMATORS: dict[str, Any] = {
+    kind.__name__: kind for kind in (LeanClassifier, LeanRegressor, LeanMultiTask, BagClassifier, BagRegressor)
+}
 
 
 def restore(saved: Saved) -> Any:

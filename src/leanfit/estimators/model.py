@@ -9,6 +9,7 @@ from leanfit.data.encoder import Encoder
 from leanfit.data.targets import Tasks
 from leanfit.ensembles.blend import Blend
 from leanfit.ensembles.decisions import Decision, Errors
+from leanfit.ensembles.mixed import MixedBag
 from leanfit.ensembles.statistics import Statistics
 from leanfit.report.verdict import format_number
 
@@ -25,7 +26,7 @@ class TableModel:
     encoder: Encoder
     statistics: Statistics
     tasks: Tasks
-    blend: Blend
+    blend: Blend | MixedBag
     linear: Blend | None
     constant: np.ndarray
     rules: list[Decision | Errors | None]

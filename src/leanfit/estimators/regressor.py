@@ -6,19 +6,27 @@ from typing import Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from leanfit.data.targets import Task, Tasks
-from leanfit.estimators.base import TableEstimator
-from leanfit.estimators.rows import Rows
+from leanfit.data.targets import Task
+from leanfit.estimators.base import TableEstimator, one_or_all
+from leanfit.estimators.networks import NetworkEstimator
+
+
+class Regresses(RegressorMixin, TableEstimator):
+    """scikit-learn's regressor protocol, and intervals."""
+
+    def _tasks(self, targets: dict[str, np.ndarray]) -> list[Task]:
+        return [Task.of_numbers(name, values) for name, values in targets.items()]
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Any:
+        """(rows, 2): bounds that hold about `coverage` of new targets. With several targets, a list of them."""
+        return one_or_all(
+            self._for_each_task(X, lambda model, predictions, task: model.interval(predictions, task, coverage))
+        )
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class LeanRegressor(RegressorMixin, TableEstimator):
-    """A bag of regularised networks and a linear model, with searched strengths. See `TableParameters`."""
+class LeanRegressor(Regresses, NetworkEstimator):
+    """A bag of regularised networks and a linear model, with searched strengths.
 
-    def _tasks(self, rows: Rows) -> Tasks:
-        return Tasks([Task.of_numbers(name, values) for name, values in rows.targets.items()])
-
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """(rows, 2): bounds that hold about `coverage` of new targets, from the errors on held-out rows."""
-        predictions = self._predictions(X)
-        return self.model_.interval(predictions, 0, coverage)
+    It takes the parameters of `NetworkEstimator` and `TableEstimator`.
+    """

@@ -1,6 +1,6 @@
 """The user's rows as they gave them, checked, and what every split of them must respect."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from leanfit.data.copies import join_copies
 from leanfit.data.encoder import as_table, take_rows
 from leanfit.data.splits import Structure, group_codes, strata_of
 from leanfit.data.targets import Tasks, target_columns
-from leanfit.errors import DataError
+from leanfit.errors import DataError, did_you_mean
 
 
 def _one_per_row(name: str, values: Any, n_rows: int) -> np.ndarray:
@@ -48,7 +48,7 @@ def _times(time: Any, n_rows: int) -> np.ndarray | None:
 
 @dataclass(frozen=True)
 class Rows:
-    """`positions` says where each row stood in what the user gave."""
+    """`positions` says where each row stood in what the user gave. The last `n_auxiliary` targets only help."""
 
     X: Any
     targets: dict[str, np.ndarray]
@@ -56,6 +56,8 @@ class Rows:
     groups: np.ndarray | None
     time: np.ndarray | None
     positions: np.ndarray
+    n_auxiliary: int = 0
+    unlabelled: Any = None
 
     @classmethod
     def gather(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None) -> Self:
@@ -76,7 +78,32 @@ class Rows:
             return self
         groups, time = (None if codes is None else codes[rows] for codes in (self.groups, self.time))
         targets = {name: values[rows] for name, values in self.targets.items()}
-        return Rows(take_rows(self.X, rows), targets, self.weights[rows], groups, time, self.positions[rows])
+        taken = {"X": take_rows(self.X, rows), "weights": self.weights[rows], "positions": self.positions[rows]}
+        return replace(self, targets=targets, groups=groups, time=time, **taken)
+
+    def with_auxiliary(self, names: list[str]) -> "Rows":
+        """These columns, of X or of the targets, as the last targets."""
+        columns = {str(name): name for name in self.X.columns} if isinstance(self.X, pd.DataFrame) else {}
+        for name in names:
+            if name not in columns and name not in self.targets:
+                hint = did_you_mean(name, [*columns, *self.targets])
+                raise DataError(f"auxiliary names {name!r}, which is not a column of X or y.{hint}")
+        main = {name: values for name, values in self.targets.items() if name not in names}
+        if not main:
+            raise DataError("Every target is auxiliary, so nothing is left to predict.")
+        helping = {
+            name: self.targets[name] if name in self.targets else np.asarray(self.X[columns[name]]) for name in names
+        }
+        X = (
+            as_table(self.X.drop(columns=[columns[name] for name in names if name in columns]))
+            if columns and names
+            else self.X
+        )
+        return replace(self, X=X, targets=main | helping, n_auxiliary=len(helping))
+
+    @property
+    def main_targets(self) -> dict[str, np.ndarray]:
+        return dict(list(self.targets.items())[: len(self.targets) - self.n_auxiliary])
 
     def usable(self) -> np.ndarray:
         """Whether each row has a label and a weight."""
@@ -84,10 +111,14 @@ class Rows:
 
     def labels(self, tasks: Tasks) -> np.ndarray:
         """(rows, tasks). A class that the tasks do not have is an error."""
-        labels = np.stack(
-            [task.encode(values) for task, values in zip(tasks.tasks, self.targets.values(), strict=False)], 1
-        )
-        for task, values, own in zip(tasks.tasks, self.targets.values(), labels.T, strict=False):
+        given = self.targets
+        if given.keys() >= {task.name for task in tasks.main}:
+            given = {task.name: given[task.name] for task in tasks.tasks if task.name in given}
+        if not len(tasks.main) <= len(given) <= len(tasks.tasks):
+            raise DataError(f"The model has {len(tasks.main)} target(s), and y has {len(given)}.")
+        labels = np.full((len(self), len(tasks.tasks)), np.nan)
+        for task, values, own in zip(tasks.tasks, given.values(), labels.T, strict=False):
+            own[:] = task.encode(values)
             if task.classes is not None and (unknown := own < 0).any():
                 row, known = (int(self.positions[unknown.argmax()]), ", ".join(map(repr, task.classes[:10].tolist())))
                 label = values[unknown][:1].tolist()[0]

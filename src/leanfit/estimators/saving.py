@@ -13,6 +13,7 @@ from leanfit.data.targets import Task, Tasks
 from leanfit.ensembles.blend import Blend
 from leanfit.ensembles.committee import Committee
 from leanfit.ensembles.decisions import Decision, Errors
+from leanfit.ensembles.mixed import MixedBag, Networks, Others, Selector
 from leanfit.ensembles.statistics import Statistics
 from leanfit.errors import ModelFileError
 from leanfit.estimators.model import Distillation, TableModel
@@ -39,6 +40,7 @@ _TYPES: dict[str, Any] = {
     for kind in (
         *(Saved, TableModel, Range, ColumnFormat, Encoder, NumberColumn, DateColumn, CategoryColumn, Task, Tasks),
         *(Statistics, Blend, Committee, Features, TableNetwork, Decision, Errors, Distillation),
+        *(MixedBag, Networks, Others, Selector),
     )
 }
 
@@ -57,7 +59,7 @@ def write_model(folder: str | Path, saved: Saved) -> None:
     try:
         content = pack(saved, tensors, _TYPES)
     except TypeError as error:
-        raise ModelFileError(f"Cannot save this model: {error}. Labels must be text, numbers or booleans.") from error
+        raise ModelFileError(f"Cannot save this model: {error}.") from error
     write_folder(Path(folder), content, tensors)
 
 

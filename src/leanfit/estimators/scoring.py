@@ -6,9 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from leanfit.data.targets import Tasks
+from leanfit.data.targets import Task, Tasks
+from leanfit.ensembles.blend import Blend
 from leanfit.ensembles.decisions import Decision
-from leanfit.ensembles.metrics import class_scores, number_scores, row_losses
+from leanfit.ensembles.metrics import class_scores, mean_row_losses, number_scores
 from leanfit.estimators.model import TableModel
 from leanfit.estimators.rows import Rows
 from leanfit.report.content import Scores
@@ -32,7 +33,7 @@ class Answers:
         linear = own * np.nan if model.linear is None else model.linear.predict(table, model.tasks)
         each, main = [own, linear, np.broadcast_to(model.constant, own.shape)], range(len(model.tasks.main))
         picks = np.array([[model.picks(predictions, task) for task in main] for predictions in each]).transpose(2, 0, 1)
-        return cls(np.stack(each, 1), picks, rows.labels(model.tasks), rows.weights, rows.positions)
+        return cls(np.stack(each, 1), picks, rows.labels(model.tasks)[:, main], rows.weights, rows.positions)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -52,12 +53,13 @@ class Answers:
         return Scores(of(0), {} if model.linear is None else of(1), of(2), int(known.sum()), method)
 
 
-def mean_row_losses(tasks: Tasks, predictions: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """(..., rows): log loss or squared error in the target's units; for several tasks, their standardised mean."""
-    total = np.zeros(predictions.shape[:-1])
-    for task, outputs, own in zip(tasks.main, tasks.slices, labels.T, strict=False):
-        total += row_losses(task, predictions[..., outputs], np.nan_to_num(own)) * ~np.isnan(own)
-    return total * tasks.main[0].spread ** 2 if len(tasks.main) == 1 else total / len(tasks.main)
+def plain_score(task: Task, predictions: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
+    """Accuracy or R², as scikit-learn's `score`. NaN without rows."""
+    if not len(labels):
+        return np.nan
+    if task.classes is None:
+        return number_scores(predictions[:, 0], labels, weights)["r2"]
+    return float(np.average(predictions.argmax(1) == labels, weights=weights))
 
 
 def is_one_number(tasks: Tasks) -> bool:
@@ -83,7 +85,8 @@ def mean_loss(model: TableModel, table: np.ndarray, labels: np.ndarray, weights:
 def _suspects(model: TableModel) -> np.ndarray:
     """The raw columns with the largest weights on them, which on a wide table are the ones worth shuffling."""
     pull = np.zeros(len(model.encoder.n_levels) + model.statistics.n_columns)
-    for committee, shares in zip(model.blend.committees, model.blend.shares, strict=True):
+    blend = model.blend if isinstance(model.blend, Blend) else Blend([], [], [])
+    for committee, shares in zip(blend.committees, blend.shares, strict=True):
         network = committee.network
         sizes = (network.scale.abs() * network.stack[0].weight.norm(dim=2)).detach().numpy()
         sizes *= shares.sum(1, keepdims=True) / (sizes.sum(1, keepdims=True) + 1e-30)

@@ -13,8 +13,10 @@ from leanfit.kernels.compile import helper
 from leanfit.kernels.memory import claim, floats_at
 from leanfit.kernels.muon import muon_step
 from leanfit.kernels.team import team_kernel
+from leanfit.kernels.units import resize_unit, threshold_unit
 
 SHRINK, ADAM, MUON, THRESHOLD, ADAPTIVE_THRESHOLD, AVERAGE, MASK = range(7)
+GROUP_THRESHOLD, ADAPTIVE_GROUP_THRESHOLD, MAX_NORM = range(7, 10)
 
 # An instruction is a row of each of three tables: the operation, the weight's address and those of the tensors
 # that it needs; the numbers that it needs; and its amount for each member.
@@ -99,6 +101,15 @@ def run_update(
                 muon_step(weight, gradient, momentum, gram, root, rows, columns, amount, n[2], n[3], n[4] > 0, scratch)
             elif amount == 0:
                 continue
+            elif operation >= GROUP_THRESHOLD:
+                length = int(n[0])
+                for unit in range(0, 4 * size, 4 * length):
+                    if operation == ADAPTIVE_GROUP_THRESHOLD:
+                        threshold_unit(weight + unit, at[0] + offset + unit, length, amount, n[1], n[2], scratch)
+                    elif operation == GROUP_THRESHOLD:
+                        resize_unit(weight + unit, length, amount, math.inf)
+                    else:
+                        resize_unit(weight + unit, length, 0.0, amount)
             elif operation == SHRINK:
                 _shrink(weight, size, amount)
             elif operation == THRESHOLD:

@@ -77,11 +77,14 @@ class TableNetwork(nn.Module):
         tensors = {name: torch.from_numpy(np.array(array, np.float32, order="C")) for name, array in arrays.items()}
         return cls({**tensors, "views": torch.from_numpy(np.array(views, np.int64))})
 
-    def members(self, chosen: np.ndarray) -> Self:
-        """A copy on the CPU with only the chosen members."""
-        return type(self)(
-            {name: torch.from_numpy(tensor.cpu().numpy()[chosen]) for name, tensor in self.state_dict().items()}
-        )
+    def members(self, chosen: np.ndarray | slice, n_outputs: int | None = None) -> Self:
+        """A copy on the CPU, in eval mode, with only the chosen members and their first outputs."""
+        arrays = {name: tensor.cpu().numpy()[chosen] for name, tensor in self.state_dict().items()}
+        for kind in ("weight", "bias"):
+            arrays[f"layers.{len(self.stack) - 1}.{kind}"] = arrays[f"layers.{len(self.stack) - 1}.{kind}"][
+                ..., :n_outputs
+            ]
+        return self.from_arrays(arrays, arrays.pop("views")).eval()
 
     def folded(self, member: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """One member's weights (inputs, outputs) and biases, with the input scale folded into the first."""

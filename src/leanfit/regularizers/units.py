@@ -10,14 +10,16 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from leanfit.errors import SettingError
+from leanfit.kernels.units import NEWTON_STEPS
+from leanfit.kernels.update import ADAPTIVE_GROUP_THRESHOLD, GROUP_THRESHOLD, MAX_NORM
 from leanfit.regularizers.base import Regularizer
 from leanfit.regularizers.layers import output_axis
 from leanfit.regularizers.penalties import WeightEdit
 from leanfit.regularizers.site import Site, along_members
 from leanfit.regularizers.strengths import Strength, strength_field
-from leanfit.regularizers.update import Edit, Stage
+from leanfit.regularizers.update import Edit, Instruction, Stage
 
-_NEWTON_STEPS, _TINY = 4, 1e-30
+_TINY = 1e-30
 
 
 def group_threshold(weight: Tensor, limit: Tensor | float, axes: Sequence[int] = (1,)) -> Tensor:
@@ -35,7 +37,7 @@ def group_threshold(weight: Tensor, limit: Tensor | float, axes: Sequence[int] =
     limit = limit.clamp(min=_TINY)
     bounds = length - limit.amax(axes, keepdim=True), (weight.abs() - limit).amax(axes, keepdim=True)
     length = torch.maximum(*bounds).clamp(min=0)
-    for _ in range(_NEWTON_STEPS):
+    for _ in range(NEWTON_STEPS):
         divisor = length + limit
         squares = (weight / divisor).square()
         total, slope = squares.sum(axes, keepdim=True), (squares / divisor).sum(axes, keepdim=True)
@@ -62,6 +64,8 @@ class _GroupEdit(WeightEdit):
     def __init__(self, site: Site, name: str, by: str) -> None:
         super().__init__(site, name)
         self.axes = _group_axes(site, name, by)
+        side_by_side = self.axes == list(range(self.weight.ndim - len(self.axes), self.weight.ndim))
+        self.scratch_floats = math.prod(self.weight.shape[self.axes[0] :]) if side_by_side and self.simple else 0
 
     def precise(self) -> Tensor:
         return self.weight.to(torch.promote_types(self.weight.dtype, torch.float32))
@@ -74,6 +78,15 @@ class _GroupThreshold(_GroupEdit):
         weight = self.precise()
         self.weight.copy_(group_threshold(weight, self.step_size().times(self.strength(), weight), self.axes))
 
+    def instruction(self) -> Instruction | None:
+        if not self.scratch_floats:
+            return None
+        size = self.step_size()
+        amount, numbers = size.rate * self.strength(), (self.scratch_floats, size.unbias, size.epsilon)
+        if size.second_moment is None:
+            return Instruction(GROUP_THRESHOLD, amount, (), numbers)
+        return Instruction(ADAPTIVE_GROUP_THRESHOLD, amount, [size.second_moment], numbers)
+
 
 class _Project(_GroupEdit):
     stage = Stage.PROJECT
@@ -81,6 +94,9 @@ class _Project(_GroupEdit):
     def apply(self) -> None:
         weight = self.precise()
         self.weight.copy_(max_norm(weight, along_members(self.strength(), weight), self.axes))
+
+    def instruction(self) -> Instruction | None:
+        return Instruction(MAX_NORM, self.strength(), (), (self.scratch_floats,)) if self.scratch_floats else None
 
 
 @dataclass(frozen=True, repr=False)

@@ -112,3 +112,4 @@ class Report:
     bag: Sequence[BagPart] = ()
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
+    targets: Sequence["Report"] = ()  # With several: each one's name, scores and predictions.

@@ -12,13 +12,17 @@ from leanfit.report.bars import ledger_scale
 from leanfit.report.content import ClassPredictions, ColumnInfo, LedgerContent, NumberPredictions, Report
 from leanfit.report.verdict import METRIC_LABELS, effect, format_interval, format_number, format_score, verdict
 
+_MOST_PLOTTED = 20  # Targets.
+
 
 def render(report: Report) -> str:
     """The whole page. It declares UTF-8, so write it in that encoding."""
     with plots.house_style():
         ledger, errors = _ledger(report.ledger), _errors(report.predictions)
+        targets = [(own, _errors(own.predictions) if i < _MOST_PLOTTED else {}) for i, own in enumerate(report.targets)]
     return _environment.get_template("report.html").render(
         report=report,
+        targets=targets,
         verdict=verdict(report),
         labels=METRIC_LABELS,
         important=_most_important(report.columns),

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 #: Hears what is being done, and the fraction of it that is done.
 Progress = Callable[[str, float], None]
+#: Hears the fraction of one stage that is done.
+Report = Callable[[float], None]
 
 
 def silent(stage: str, fraction: float) -> None:

@@ -63,8 +63,9 @@ def effect(gain: Gain) -> Effect:
 def verdict(report: Report) -> list[str]:
     """How good the model is, whether it overfit, and what each regularizer did, most important first."""
     sentences = list(_skill(report.scores)) if report.scores else []
+    sentences += [f"{own.title}: {next(_skill(own.scores))}" for own in report.targets[:6] if own.scores]
     if ledger := report.ledger:
-        if not report.scores:
+        if not (report.scores or report.targets):
             sentences += _ledger_skill(ledger)
         if ledger.unregularised:
             sentences += _overfitting(ledger.unregularised)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from leanfit.storage.compact import gaps_of, is_worth_compacting, positions_of
+from leanfit.storage.estimators import Foreign
 
 _Builders = Mapping[str, Callable[..., Any]]
 
@@ -43,6 +44,8 @@ def pack(value: Any, tensors: dict[str, np.ndarray], types: _Builders) -> Any:
             return {"sparse": name, "shape": list(value.shape)}
         tensors[name] = np.require(value, requirements="C")
         return {"tensor": name}
+    if isinstance(value, Foreign):
+        return {"skops": inner(np.frombuffer(value.to_bytes(), np.uint8))}
     kind = type(value).__name__
     if kind in types and isinstance(value, torch.nn.Module):
         return {
@@ -68,6 +71,8 @@ def unpack(data: Any, tensors: Mapping[str, np.ndarray], types: _Builders) -> An
             whole = np.zeros(shape, np.float32)
             whole.ravel()[positions] = tensors[name]
             return whole
+        case {"skops": stored}:
+            return Foreign.from_bytes(inner(stored).tobytes())
         case {"float": text}:
             return float(text)
         case {"tuple": parts}:

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from sklearn.datasets import load_breast_cancer
 
+from leanfit.cli.choosing import Wishes
 from leanfit.cli.inputs import Roles
 from leanfit.cli.printing import say
-from leanfit.cli.train import train_on_file
+from leanfit.cli.train import Sources, train_on_file
 from leanfit.data.files import ReadOptions, write_table
 
 
@@ -15,5 +16,5 @@ def run(out: Path) -> None:
     write_table(data.data.assign(diagnosis=data.target_names[data.target]), path)
     say(f"leanfit train {path} --target diagnosis --out {out / 'model'}\n")
     train_on_file(
-        str(path), None, ReadOptions(), Roles("diagnosis"), None, {"random_state": 0}, out / "model", True, False
+        Sources(str(path)), ReadOptions(), Roles(["diagnosis"]), Wishes({"random_state": 0}), out / "model", False
     )

@@ -4,6 +4,11 @@ import numpy as np
 import pandas as pd
 
 QUICK = {"effort": "fast", "n_steps": 60, "hidden": (16, 16), "cv": 3, "random_state": 0}
+RESAMPLED = "folds and batches are drawn by row, so a weight of 2 is not drawn as two rows would be"
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": RESAMPLED,
+    "check_sample_weight_equivalence_on_sparse_data": RESAMPLED,
+}
 
 
 def customers(n=400, seed=0):
