@@ -95,7 +95,8 @@ def multitask(data: Path) -> None:
                 [loss_of(model, X_test, y_test[target]) for model, target in zip(apart, targets, strict=True)]
             )
             print(
-                f"  one fit of 14 labels ({once:.1f} s): {sum(each) / once:.1f}x as fast as 14 fits, at {ratio:.3f} of their mean loss"
+                f"  one fit of 14 labels ({once:.1f} s): {sum(each) / once:.1f}x as fast as 14 fits, "
+                f"at {ratio:.3f} of their mean loss"
             )
 
 
@@ -105,7 +106,8 @@ def unlabelled(data: Path) -> None:
     for name, more in (("without", None), ("with", X[500:])):
         model, seconds = timed(partial(leanfit.LeanClassifier(random_state=0).fit, X[:500], y[:500], X_unlabeled=more))
         print(
-            f"MNIST, 500 labels, {name} the other rows: {100 * (1 - model.score(X_test, arrays['y_test'])):.2f}% error, {seconds:.0f} s",
+            f"MNIST, 500 labels, {name} the other rows: "
+            f"{100 * (1 - model.score(X_test, arrays['y_test'])):.2f}% error, {seconds:.0f} s",
             flush=True,
         )
 
@@ -122,7 +124,8 @@ def regions(_: Path) -> None:
     for combine in ("mean", "selector"):
         bag = leanfit.BagRegressor(members, combine=combine, random_state=0).fit(X[:2000], y[:2000])
         print(
-            f"{combine}: R² {bag.score(X[2000:], y[2000:]):.3f}; its best member, out of bag, {max(bag.members_['score']):.3f}"
+            f"{combine}: R² {bag.score(X[2000:], y[2000:]):.3f}; its best member, "
+            f"out of bag, {max(bag.members_['score']):.3f}"
         )
 
 

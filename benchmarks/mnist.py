@@ -73,7 +73,7 @@ class Mnist:
 
 def dropout(data: Mnist) -> None:
     data.trained("large, plain, 30 epochs", LARGE, 30)
-    data.trained("large, dropout and decay, 60 epochs", LARGE, 60, Dropout(0.5, 0.2), WeightDecay(0.1))
+    data.trained("large, dropout and decay, 60 epochs", LARGE, 60, Dropout(0.5, 0.2), WeightDecay(0.1), lr=1e-3)
 
 
 def pruning(data: Mnist) -> None:
@@ -87,7 +87,7 @@ def pruning(data: Mnist) -> None:
 def penalties(data: Mnist) -> None:
     data.trained("large, L1 alone", LARGE, 15, leanfit.L1(1.5e-5))
     model = data.trained(
-        "large, GroupLasso alone", LARGE, 15, leanfit.GroupLasso(leanfit.Ramp(4e-4, 1e-4), on=["0", "2"])
+        "large, GroupLasso alone", LARGE, 15, leanfit.GroupLasso(leanfit.Ramp(8e-4, 1e-4), on=["0", "2"])
     )
     small = leanfit.shrink(model, data.test[0][:8])
     widths = small[0].out_features, small[2].out_features

@@ -88,7 +88,8 @@ def fit() -> None:
             rounds=3,
         )
         print(
-            f"fit {widths}: {times['loop'] / times['auto']:.2f}x as fast as the loop; in float32, {times['loop'] / times['float32']:.2f}x"
+            f"fit {widths}: {times['loop'] / times['auto']:.2f}x as fast as the loop; "
+            f"in float32, {times['loop'] / times['float32']:.2f}x"
         )
 
 
@@ -155,7 +156,8 @@ def tune(widths: tuple[int, ...] = (32, 64, 64, 1), epochs: int = 40) -> None:
         tuned, ours = timed(partial(run, epochs=epochs))
         losses = [loss_of(model(test[0]), test[1]).item() for model in (tuned.model, best[1])]
         print(
-            f"tune, seed {seed}: {theirs / ours:.1f}x sooner ({ours:.2f} s); test loss {losses[0]:.4f} against Optuna's {losses[1]:.4f}"
+            f"tune, seed {seed}: {theirs / ours:.1f}x sooner ({ours:.2f} s); test loss "
+            f"{losses[0]:.4f} against Optuna's {losses[1]:.4f}"
         )
 
 
@@ -211,7 +213,8 @@ def population(widths: tuple[int, ...] = (300, 128, 128, 1), steps: int = 48) ->
     bf16 = torch.cpu._is_avx512_bf16_supported()
     times = race({"loops": loops, "auto": partial(together, bf16), "float32": partial(together, False)}, rounds=3)
     print(
-        f"20 members {widths}: {times['loops'] / times['auto']:.1f}x as fast as 20 loops; in float32, {times['loops'] / times['float32']:.1f}x"
+        f"20 members {widths}: {times['loops'] / times['auto']:.1f}x as fast as 20 loops; "
+        f"in float32, {times['loops'] / times['float32']:.1f}x"
     )
 
 

@@ -55,12 +55,22 @@ def measure(name: str, split: Split) -> dict[str, Any]:
     }
 
 
+def recorded(folder: Path, split: Split) -> dict[str, Any]:
+    loss = pd.read_csv(folder / "peers.csv", index_col=["peer", "name", "fold"]).loss[
+        "catboost", split.name, split.number
+    ]
+    return {"model": "catboost", "table": split.name, "split": split.number, "loss": loss, "seconds": float("nan")}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the tables' folder, or the one above it")
     parser.add_argument("--models", default="default,fast")
     parser.add_argument("--tables", help="only these, with commas between")
     parser.add_argument("--splits", type=int, default=4, help="at most this many for each table")
+    parser.add_argument(
+        "--losses-only", action="store_true", help="take CatBoost's losses from peers.csv, and no times"
+    )
     parser.add_argument("--out", type=Path, help="a CSV file for every fit's figures")
     args = parser.parse_args()
     folder = args.data / "tables" if (args.data / "tables").is_dir() else args.data
@@ -69,7 +79,8 @@ def main() -> None:
 
     results = []
     for split in splits(folder, args.tables and args.tables.split(","), args.splits):
-        results += [measure(name, split) for name in ["catboost", *filter(None, args.models.split(","))]]
+        results += [recorded(folder, split) if args.losses_only else measure("catboost", split)]
+        results += [measure(name, split) for name in filter(None, args.models.split(","))]
         if args.out:
             pd.DataFrame(results).to_csv(args.out, index=False)
     means = pd.DataFrame(results).groupby(["table", "model"], sort=False)[["loss", "seconds"]].mean()

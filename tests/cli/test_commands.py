@@ -96,8 +96,8 @@ def test_distill_and_export(run, model, home):
 
 
 def test_several_targets_with_auxiliary_and_unlabelled_rows(run, home):
-    line = "train train.csv --target churned --target spend --auxiliary noise --unlabeled new.csv --effort fast --out both --json"
-    result = json.loads(run(line).out)
+    line = "train train.csv --target churned --target spend --auxiliary noise --unlabeled new.csv"
+    result = json.loads(run(f"{line} --effort fast --out both --json").out)
     assert result["score"]["churned"]["auc"] > 0.9 and result["score"]["spend"]["r2"] > 0.9
     assert {"sharing, for spend", "auxiliary targets", "unlabelled rows"} <= {
         gain["regularizer"] for gain in result["ledger"]["gains"]
@@ -113,8 +113,8 @@ def test_several_targets_with_auxiliary_and_unlabelled_rows(run, home):
 
 
 def test_a_bag_of_named_members(run):
-    line = "train train.csv --target churned --drop spend --members net,linear,svm,tree --combine selector --effort fast --out mixed"
-    assert "selector, over the mean" in run(line).out
+    line = "train train.csv --target churned --drop spend --members net,linear,svm,tree --combine selector"
+    assert "selector, over the mean" in run(f"{line} --effort fast --out mixed").out
     assert json.loads(run("evaluate mixed new.csv --json").out)["score"]["accuracy"] > 0.82
 
 

@@ -17,7 +17,12 @@ from leanfit.export.columns import _day_of_year
 from leanfit.export.graph import Graph
 
 # The script must run where neither can be imported.
-WITHOUT_US = "import runpy, sys; sys.modules.update(torch=None, leanfit=None); sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+WITHOUT_US = """
+import runpy, sys
+sys.modules.update(torch=None, leanfit=None)
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
 def assert_script_agrees(model, X, folder):

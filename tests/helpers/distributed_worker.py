@@ -1,5 +1,6 @@
 """One of the two processes of `test_two_processes_agree_with_one`."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -26,4 +27,5 @@ with attach(model, lf.Dropout(), lf.DropConnect(0.1), Prune(0.5), steps=3) as ru
     train(run, half, 3, model=model)
 found |= {"noisy weights": flat(model), "mask": run.masks()["2"]}
 torch.save(found, folder / f"{rank}.pt")
-torch.distributed.destroy_process_group()
+torch.distributed.barrier()
+os._exit(0)  # Gloo's threads sometimes abort an interpreter that shuts down in order.

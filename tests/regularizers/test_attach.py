@@ -211,7 +211,7 @@ def test_a_model_compiled_and_called_before_the_run_trains_the_same():
 def test_two_processes_agree_with_one(tmp_path):
     here = Path(__file__).parent
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    environment = {**os.environ, "PYTHONPATH": str(here), "GLOO_SOCKET_IFNAME": loopback}
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": loopback}
     command = [sys.executable, here.parent / "helpers/distributed_worker.py", tmp_path]
     workers = [subprocess.Popen([*command, rank], env=environment) for rank in "01"]
     try:

@@ -193,3 +193,10 @@ def test_a_schedule_follows_the_fraction_of_steps_taken():
         for _ in range(4):
             run.optimizer.step()
     torch.testing.assert_close(model[0].weight, expected)
+
+
+@pytest.mark.parametrize("part", [lf.L1(0.3), lf.GroupLasso(3.0)], ids=repr)
+def test_weights_on_an_input_that_is_always_zero_reach_zero_under_adam(part):
+    model, x = torch.nn.Linear(4, 3), torch.randn(32, 4) * torch.tensor([0, 1, 1, 1])
+    lf.fit(model, (x, torch.zeros(32, 3)), recipe=part, epochs=40, lr=1e-4, verbose=False)
+    assert not model.weight[:, 0].any()

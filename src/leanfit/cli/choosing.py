@@ -63,9 +63,8 @@ def choose_estimator(file: TrainingFile, wishes: Wishes) -> TableEstimator:
     import_extra("skops.io", "bags")  # Saving would need it, after all the training.
     net = {name: parameters.pop(name) for name in _FOR_NETWORKS if name in parameters}
     members = [kind(**net) if name == "net" and net else name for name in wishes.members]
-    return (BagClassifier if kind is LeanClassifier else BagRegressor)(
-        members, **{"cv": 5, "combine": "greedy"} | parameters
-    )
+    kind = BagClassifier if kind is LeanClassifier else BagRegressor
+    return kind(members, **{"cv": 5, "combine": "greedy"} | parameters)
 
 
 @contextmanager

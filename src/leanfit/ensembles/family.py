@@ -165,8 +165,9 @@ def train_family(family: Family, seed: int, problem: Problem, machine: Machine, 
     # Noisy tables peak early, so the checks are closer there.
     checks = np.unique(np.ceil(family.steps * np.linspace(0, 1, _N_CHECKS + 1)[1:] ** 1.7).astype(int)).tolist()
     history = train(
-        population, recipe, partial(_batches, problem, family, read, rebuilt, seed), Schedule(checks, deadline=machine.deadline),
-        seed=seed, validate=validate, drop=Halving(family.survivors, n_folds), report=lambda own: report(own.progress),
+        population, recipe, partial(_batches, problem, family, read, rebuilt, seed),
+        Schedule(checks, deadline=machine.deadline), seed=seed, validate=validate,
+        drop=Halving(family.survivors, n_folds), report=lambda own: report(own.progress),
     )  # fmt: skip
     committee = Committee(family.features, population.network.members(slice(None), tasks.n_outputs))
     return TrainedFamily(family, committee, history, held_out())

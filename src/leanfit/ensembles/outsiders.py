@@ -90,7 +90,8 @@ class Outsider:
                 module.eval()(torch.from_numpy(data[0][:2]))  # A lazy layer learns its size here.
             stops = len(checked[0]) > 0
             fit(
-                module, data, checked if stops else None, recipe=Recipe(WeightAverage(0.98), *[EarlyStopping(20)] * stops),
+                module, data, checked if stops else None,
+                recipe=Recipe(WeightAverage(0.98), *[EarlyStopping(20)] * stops),
                 loss=lambda own, batch: batch[2] * row_loss(own, batch[:2]), lr=3e-3, seed=self.seed, verbose=False,
                 epochs=int(np.clip(_MODULE_STEPS * 128 // len(rows), 10, 300)),
             )  # fmt: skip

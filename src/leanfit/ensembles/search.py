@@ -138,7 +138,9 @@ def search(
     for shape, trained in zip(shapes, families, strict=True):
         kept, diverged = trained.history.kept_steps[::n_folds], trained.history.diverged.reshape(-1, n_folds).any(1)
         losses = problem.validation_loss(trained.held_out)
-        for outcome in zip(trained.family.settings, kept.tolist(), diverged.tolist(), losses.tolist(), strict=True):
+        for outcome in zip(
+            trained.family.settings, kept.tolist(), np.ravel(diverged).tolist(), losses.tolist(), strict=True
+        ):
             trials.append(Trial(shape, *outcome, float(shares[len(trials)].sum() / shares.sum())))
     found = Found(
         blend,

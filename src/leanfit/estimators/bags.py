@@ -100,7 +100,9 @@ class BagEstimator(TableEstimator):
     def _train(self, problem: Problem, model_of: np.ndarray, seed: int, report: Report) -> list[Members]:
         """The networks' kernels use every core, so they go first and alone. The others then share the cores."""
         machine, seeds = self._machine(), np.random.default_rng(seed).integers(2**31, size=len(model_of)).tolist()
-        models, names, trained, jobs = self._models(problem.tasks), self._names(), {}, {}  # type: ignore[var-annotated]
+        models, names = self._models(problem.tasks), self._names()
+        trained: dict[int, Members] = {}
+        jobs: dict[int, list[Outsider]] = {}
         for number, (name, given, model) in enumerate(zip(names, self._given(), models, strict=True)):
             samples = np.flatnonzero(model_of == number)
             own = problem.of(samples)
@@ -180,7 +182,7 @@ class BagEstimator(TableEstimator):
             )
         if self.combine != "mean":
             without[f"{self.combine}, over the mean"] = mean_row_losses(tasks, each.mean(0), labels)
-        method = "Each line combines the same members without one ingredient; with none, it is a typical single member. All were"
+        method = "Each line leaves one ingredient out of the same bag; with none, it is a single member. All were"
         return Variants(losses(np.ones(len(each), bool)), single.mean(0), without, method)
 
     def _bag(self) -> MixedBag:

@@ -26,8 +26,8 @@ from leanfit.networks.features import Features
 from leanfit.report.progress import Progress
 from leanfit.storage.packing import pack
 
-_STUDENTS = ((128, 2000), (320, 3000), (512, 5000))  # Widths and steps, tried until one is close enough.
-_CLOSE_ENOUGH = 0.03  # Of the bag's own loss.
+_STUDENTS = ((160, 3000), (320, 4000), (512, 5000))  # Widths and steps, tried until one is close enough.
+_CLOSE_ENOUGH = 0.02  # Of the bag's own loss.
 _BINS, _MOST_INVENTED, _MOST_INVENTED_CELLS, _FEWEST_ROWS = 40, 200_000, 8_000_000, 10
 
 

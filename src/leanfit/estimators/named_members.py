@@ -24,12 +24,13 @@ def named_member(name: str, is_class: bool) -> Any:
         "early_stopping": False,
     }
     forest = {"max_features": 0.4, "max_leaf_nodes": 4000}
-    classifier, regressor, options = {
+    kinds: dict[str, tuple[Any, Any, Any]] = {
         "net": (LeanClassifier, LeanRegressor, {}),
         "linear": (type(None), type(None), {}),
         "svm": (svm.SVC, svm.SVR, {"C": 3}),
         "tree": (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor, {}),
         "boosting": (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor, boosting),
         "forest": (ensemble.ExtraTreesClassifier, ensemble.ExtraTreesRegressor, forest),
-    }[name]
+    }
+    classifier, regressor, options = kinds[name]
     return (classifier if is_class else regressor)(**options)

@@ -29,13 +29,13 @@ def resize_unit(weight: int, size: int, shorter_by: float, at_most: float) -> No
 
 @helper
 def threshold_unit(
-    weight: int, second: int, size: int, amount: float, unbias: float, epsilon: float, scratch: int
+    weight: int, second: int, size: int, amount: float, unbias: float, epsilon: float, idle: float, scratch: int
 ) -> None:
     """The group threshold under Adam, where each weight has its own limit."""
     w, v, limits = floats_at(weight), floats_at(second), floats_at(scratch)
     plain, factor, eps, pull, mean_limit = float32(amount), float32(unbias), float32(epsilon), float32(0), float32(0)
     for i in range(size):
-        limits[i] = plain / (math.sqrt(v[i] * factor) + eps) if v[i] > 0 else plain
+        limits[i] = plain / (math.sqrt(v[i] * factor) + eps) if v[i] > 0 else float32(amount / idle)
         pull += (w[i] / limits[i]) * (w[i] / limits[i])
         mean_limit += w[i] * w[i] * limits[i]
     length = float32(0)

@@ -57,11 +57,13 @@ def _threshold(weight: int, size: int, amount: float) -> None:
 
 
 @helper
-def _adaptive_threshold(weight: int, second: int, size: int, amount: float, unbias: float, epsilon: float) -> None:
+def _adaptive_threshold(
+    weight: int, second: int, size: int, amount: float, unbias: float, epsilon: float, idle: float
+) -> None:
     w, v = floats_at(weight), floats_at(second)
     limit, factor, eps = float32(amount), float32(unbias), float32(epsilon)
     for i in range(size):
-        w[i] = _soft(w[i], limit / (math.sqrt(v[i] * factor) + eps) if v[i] > 0 else limit)
+        w[i] = _soft(w[i], limit / (math.sqrt(v[i] * factor) + eps) if v[i] > 0 else float32(amount / idle))
 
 
 @helper
@@ -105,7 +107,7 @@ def run_update(
                 length = int(n[0])
                 for unit in range(0, 4 * size, 4 * length):
                     if operation == ADAPTIVE_GROUP_THRESHOLD:
-                        threshold_unit(weight + unit, at[0] + offset + unit, length, amount, n[1], n[2], scratch)
+                        threshold_unit(weight + unit, at[0] + offset + unit, length, amount, n[1], n[2], n[3], scratch)
                     elif operation == GROUP_THRESHOLD:
                         resize_unit(weight + unit, length, amount, math.inf)
                     else:
@@ -115,7 +117,7 @@ def run_update(
             elif operation == THRESHOLD:
                 _threshold(weight, size, amount)
             elif operation == ADAPTIVE_THRESHOLD:
-                _adaptive_threshold(weight, at[0] + offset, size, amount, n[0], n[1])
+                _adaptive_threshold(weight, at[0] + offset, size, amount, n[0], n[1], n[2])
             elif operation == MASK:
                 _mask(weight, at[0] + offset, size)
             else:

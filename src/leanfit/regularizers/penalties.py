@@ -72,7 +72,9 @@ class _Threshold(WeightEdit):
         amount = size.rate * self.strength()
         if size.second_moment is None:
             return Instruction(THRESHOLD, amount)
-        return Instruction(ADAPTIVE_THRESHOLD, amount, [size.second_moment], (size.unbias, size.epsilon))
+        return Instruction(
+            ADAPTIVE_THRESHOLD, amount, [size.second_moment], (size.unbias, size.epsilon, size.idle_epsilon)
+        )
 
 
 @dataclass(frozen=True, repr=False)

@@ -111,7 +111,7 @@ def _record_sizes(module: Any, weight: Tensor) -> None:
 
 
 def load_sparse(model: _Model, path: str | Path) -> _Model:
-    """Load a file from `save_sparse` into `model`, and return it. Layers that `shrink` narrowed are narrowed here too."""
+    """Load a file from `save_sparse` into `model`, and return it. Layers are narrowed to fit a shrunk model's."""
     (state, aliases), own = _read(Path(path)), model.state_dict(keep_vars=True)
     if own.keys() != state.keys():
         missing, extra = sorted(own.keys() - state.keys())[:5], sorted(state.keys() - own.keys())[:5]

@@ -48,7 +48,7 @@ def _to_int8(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class FastLayer(nn.Module):
-    """`names` are those of the model's layers that it stands for. Dense weights are made only for ways that are used."""
+    """It stands for the model's layers of these `names`. Dense weights are made only for ways that are used."""
 
     def __init__(self, names: Sequence[str], matrices: Sequence[SparseMatrix]) -> None:
         super().__init__()
@@ -213,7 +213,8 @@ class FastConv2d(FastLayer):
                 n_tiles = len(x) * len(sources)
                 spread(
                     run_convolution, self.chain.layers[0], sources, shifts, pixels.data_ptr(), len(x),
-                    x.shape[2] * x.shape[3], 0 if extra is None else extra.data_ptr(), out.data_ptr(), size[0] * size[1],
+                    x.shape[2] * x.shape[3], 0 if extra is None else extra.data_ptr(), out.data_ptr(),
+                    size[0] * size[1],
                     tasks=min(n_tiles, 1 + n_tiles * self.chain.work_a_tile // WORTH_A_THREAD),
                     scratch_floats=TILE * (matrix.stretch + matrix.n_out + 1),
                 )  # fmt: skip

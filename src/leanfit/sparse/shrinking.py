@@ -130,7 +130,7 @@ def _narrow(model: nn.Module, name: str, examples: list[Any]) -> bool:
 
 
 def _suspects(model: nn.Module) -> list[str]:
-    """Layers worth a look: all, if any layer has an input that it ignores; else those with an output that nothing feeds."""
+    """Layers worth a look: all, if any ignores an input; else those with an output that nothing feeds."""
     layers = {name: layer.weight.detach() != 0 for name, layer in model.named_modules() if _mixes_channels(layer)}
     ignores = any(not kept.transpose(0, 1).flatten(1).any(1).all() for kept in layers.values())
     return [name for name, kept in layers.items() if ignores or not kept.flatten(1).any(1).all()]
