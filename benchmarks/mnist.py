@@ -86,9 +86,10 @@ def pruning(data: Mnist) -> None:
 
 def penalties(data: Mnist) -> None:
     data.trained("large, L1 alone", LARGE, 15, leanfit.L1(1.5e-5))
-    model = data.trained(
-        "large, GroupLasso alone", LARGE, 15, leanfit.GroupLasso(leanfit.Ramp(8e-4, 1e-4), on=["0", "2"])
-    )
+    strength = leanfit.Ramp(8e-4, 5e-5)
+    # Without the second, the last layer would grow to make up for many small neurons.
+    both_sides = leanfit.GroupLasso(strength, on=["0", "2"]), leanfit.GroupLasso(strength, by="inputs", on="4")
+    model = data.trained("large, GroupLasso alone", LARGE, 24, *both_sides)
     small = leanfit.shrink(model, data.test[0][:8])
     widths = small[0].out_features, small[2].out_features
     print(f"  shrunk to {widths}: {1 - sum(widths) / 2048:.1%} of the neurons gone, error {data.error(small)}")

@@ -12,6 +12,7 @@ from leanfit.ensembles.ledger import Comparison
 from leanfit.ensembles.linear import Solver
 from leanfit.ensembles.metrics import class_scores, number_scores
 from leanfit.ensembles.plans import bootstrap_plan, fold_plan
+from leanfit.errors import DataError
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(200, 12)) @ (np.eye(12) + 0.3 * RNG.normal(size=(12, 12))) + 1
@@ -127,3 +128,19 @@ def test_copies_share_a_group_but_chance_repeats_do_not():
     groups = join_copies(np.vstack([table, table, table]), np.arange(600))
     assert groups.tolist() == list(range(200)) * 3
     assert join_copies(RNG.integers(3, size=(600, 3)).astype(np.float32), np.arange(600)).max() == 599
+
+
+def test_with_time_and_groups_training_is_both_earlier_and_of_other_groups():
+    time, strata = np.arange(300), np.zeros(300, int)
+    groups = (time + RNG.integers(20, size=300)) // 20
+    plan = fold_plan(Structure(groups, strata, time), 3, RNG)
+    for trained, later in zip(plan.training > 0, plan.validation, strict=True):
+        assert time[trained].max() < time[later].min() and not set(groups[trained]) & set(groups[later])
+    with pytest.raises(DataError, match="every group goes on to the end"):
+        fold_plan(Structure(time % 5, strata, time), 3, RNG)
+
+
+def test_a_blank_row_in_every_group_does_not_join_the_groups():
+    table = X.astype(np.float32)
+    table[::20] = np.nan
+    assert join_copies(table, np.arange(200) // 20).max() == 9

@@ -174,3 +174,38 @@ def test_a_model_that_is_made_once_is_refused():
     model = mlp()
     with pytest.raises(leanfit.SettingError, match="new model at each call"):
         leanfit.bag(lambda: model, (X, Y))
+
+
+def test_a_collate_function_that_sorts_leaks_nothing():
+    def sorting(examples):
+        return torch.utils.data.default_collate(sorted(examples, key=lambda pair: pair[0][0].item()))
+
+    loader = DataLoader(TensorDataset(X[:200], COINS[:200]), 200, collate_fn=sorting)
+    bag = leanfit.bag(mlp, loader, epochs=60, n_members=3, lr=0.05, **QUIET)
+    assert bag.oob_score_ < 0.6 < (bag(X[:200]).argmax(1) == COINS[:200]).float().mean()
+
+
+def test_tune_never_picks_a_setting_that_it_dropped_half_way_through_pruning():
+    options = {"recipe": leanfit.Prune(0.9), "lr": leanfit.Range(0.01, 0.1), "n_settings": 8, "epochs": 20, **QUIET}
+    tuned = leanfit.tune(mlp, (X[:300], Y[:300]), (X[300:], Y[300:]), **options)
+    assert F.cross_entropy(tuned.model(X[300:]), Y[300:]).item() == pytest.approx(tuned.trials.validation[0], rel=1e-4)
+
+
+def test_a_metric_where_higher_is_better():
+    def accuracy(model, batch):
+        return (model(batch[0]).argmax(1) == batch[1]).float()
+
+    stopping = leanfit.EarlyStopping(3, mode="max")
+    recipe = leanfit.Recipe(leanfit.L1(leanfit.Range(1e-4, 10)), stopping)
+    trials = leanfit.tune(mlp, (X, Y), recipe=recipe, metric=accuracy, n_settings=6, lr=0.01, **QUIET).trials
+    assert trials.validation[0] == trials.validation.max() > trials.validation.min()
+    with pytest.raises(leanfit.SettingError, match="lower is better"):
+        leanfit.ablate(mlp, (X, Y), recipe=stopping, metric=accuracy)
+
+
+def test_a_bag_under_the_user_s_own_loss_is_a_plain_mean_even_if_it_cannot_be_scored():
+    with pytest.warns(UserWarning, match="no out-of-bag score"):
+        bag = leanfit.bag(
+            mlp, (X, Y), loss=lambda model, batch: model[:3](batch[0]).square().sum(1), epochs=1, n_members=2, **QUIET
+        )
+    torch.testing.assert_close(bag(X), (bag.members[0](X) + bag.members[1](X)) / 2)

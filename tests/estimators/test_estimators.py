@@ -282,3 +282,22 @@ def test_a_model_trained_on_the_gpu_predicts_on_the_cpu():
     with warnings.catch_warnings(action="error"):
         model = LeanClassifier(device="cuda", linear_member=False, **QUICK).fit(X, LABEL)
     assert model.score(X_NEW, LABEL_NEW) > 0.8
+
+
+def test_class_weights_do_not_bend_a_precision_aim():
+    rare, new = (number > np.quantile(NUMBER_NEW, 0.9) for number in (NUMBER_NEW, NUMBER))
+    model = LeanClassifier(class_weight="balanced", threshold="precision=0.9", **QUICK).fit(X_NEW, rare)
+    assert new[model.predict(X)].mean() > 0.8
+
+
+def test_a_splitter_that_cuts_through_groups_is_refused():
+    with pytest.raises(leanfit.SettingError, match="both sides"):
+        LeanRegressor(**QUICK | {"cv": RepeatedKFold(n_splits=2, n_repeats=1)}).fit(X, NUMBER, groups=X.index // 10)
+
+
+@pytest.mark.filterwarnings("ignore:.*have no target")
+@pytest.mark.parametrize("labels", [["a", "b", np.nan, "b"] * 100, pd.Series([1, 2, None, 2] * 100, dtype="Int64")])
+def test_a_gap_is_no_class_changes_no_type_and_is_not_scored(labels):
+    model = LeanClassifier(**QUICK).fit(X, labels)
+    assert repr(model.classes_.tolist()) in ("['a', 'b']", "[1, 2]")
+    assert model.score(X, labels) == pytest.approx((model.predict(X) == pd.Series(labels))[X.index % 4 != 2].mean())

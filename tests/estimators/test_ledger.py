@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.model_selection import TimeSeriesSplit
 from tables import QUICK, customers
 
 from leanfit import LeanClassifier, LeanRegressor
@@ -34,3 +35,14 @@ def test_groups_carry_into_the_ledger():
     X, y = rng.normal(size=(60, 6))[subject] + rng.normal(size=(1500, 6)) / 50, rng.normal(size=60)[subject]
     flattered, honest = (LeanRegressor(**ROOMY).ablate(X, y, groups).content for groups in (None, subject))
     assert flattered.loss_with_all < 0.4 * flattered.constant_loss and honest.loss_with_all > 0.8 * honest.constant_loss
+
+
+def test_a_coarse_table_that_was_copied_shows_no_skill():
+    rng = np.random.default_rng(0)
+    X, y = np.tile(rng.integers(2, size=(400, 10)), (3, 1)), np.tile(rng.integers(2, size=400), 3)
+    assert LeanClassifier(**ROOMY).ablate(X, y).loss_with_all > 0.95 * np.log(2)
+
+
+def test_a_time_series_splitter_carries_its_order_into_the_ledger():
+    X, _, number = customers()
+    assert "latest fifth" in LeanRegressor(**QUICK | {"cv": TimeSeriesSplit(3)}).ablate(X, number).content.method

@@ -81,3 +81,23 @@ def test_bad_files_are_refused_and_the_model_is_left_as_it_was(tmp_path):
     with pytest.raises(leanfit.ModelFileError, match="Cannot load"):
         leanfit.load_sparse(model, path)
     torch.testing.assert_close(model.state_dict(), mlp().state_dict())
+
+
+def test_a_constant_that_depends_on_the_length_is_not_folded():
+    class Summing(nn.Sequential):
+        def forward(self, x):
+            return self[1](self[0](x).relu().sum(1))
+
+    model, longer = Summing(nn.Linear(4, 16), nn.Linear(16, 2)), torch.randn(3, 20, 4)
+    model[0].weight.data[:8] = 0
+    torch.testing.assert_close(leanfit.shrink(model, torch.randn(3, 5, 4))(longer), model(longer))
+
+
+def test_a_new_bias_and_top_k_survive_the_file(tmp_path):
+    def make():
+        return nn.Sequential(nn.Linear(4, 16), nn.Tanh(), nn.Linear(16, 2, bias=False))
+
+    small, x = leanfit.shrink(pruned(make(), 0.5, "neuron"), torch.randn(2, 4)), torch.randn(9, 4)
+    with leanfit.Recipe(leanfit.TopK(0.25)).attach(small, None):
+        leanfit.save_sparse(small, tmp_path / "small")
+    assert small[2].bias is not None and torch.equal(leanfit.load_sparse(make(), tmp_path / "small")(x), small(x))

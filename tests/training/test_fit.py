@@ -175,3 +175,19 @@ def test_the_global_random_stream_is_left_alone():
 def test_bad_input_names_its_cause(data, options, message):
     with pytest.raises(leanfit.LeanfitError, match=message):
         fit(mlp(), data, **options)
+
+
+def test_counts_are_not_taken_for_two_classes():
+    with pytest.raises(leanfit.DataError, match="must be 0 and 1"):
+        fit(mlp(1), (X, Y))
+
+
+def test_a_list_of_examples_is_a_dataset():
+    assert fit(mlp(), list(zip(X, Y, strict=True)), epochs=1).steps == [2]
+
+
+def test_a_checkpoint_of_other_targets_or_another_model_is_refused(tmp_path):
+    fit(mlp(), (X, Y), epochs=1, checkpoint=tmp_path / "run.pt")
+    for model, targets in ((mlp(), 2 - Y), (mlp(4), Y)):
+        with pytest.raises(leanfit.SettingError, match="other training"):
+            fit(model, (X, targets), epochs=1, checkpoint=tmp_path / "run.pt")

@@ -62,6 +62,8 @@ def choose_estimator(file: TrainingFile, wishes: Wishes) -> TableEstimator:
         raise SettingError("--members takes one --target.")
     import_extra("skops.io", "bags")  # Saving would need it, after all the training.
     net = {name: parameters.pop(name) for name in _FOR_NETWORKS if name in parameters}
+    if net and "net" not in wishes.members:
+        raise SettingError("--effort, --sparsity and --augment are for networks, and --members has no net.")
     members = [kind(**net) if name == "net" and net else name for name in wishes.members]
     kind = BagClassifier if kind is LeanClassifier else BagRegressor
     return kind(members, **{"cv": 5, "combine": "greedy"} | parameters)

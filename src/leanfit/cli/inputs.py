@@ -59,7 +59,11 @@ def _rows(table: Table, inputs: list[str], roles: Roles) -> Rows:
 
 
 def read_training_file(source: str, options: ReadOptions, roles: Roles) -> TrainingFile:
-    table = open_table(source, options, categorical=[*roles.categorical, *roles.groups], drop=roles.dropped)
+    # A column that is dropped from the inputs may still order, group or weigh the rows.
+    needed = {name.strip().casefold() for name in (roles.time, roles.weight, *roles.groups) if name}
+    unread = [name for name in roles.dropped if name.strip().casefold() not in needed]
+    codes = [*roles.categorical, *(name for name in roles.groups if name != roles.time)]
+    table = open_table(source, options, categorical=codes, drop=unread)
     names, dropped = table.frame.columns, {name.strip().casefold() for name in roles.dropped}
     if lost := [name for name in roles.targets if name.strip().casefold() in dropped]:
         raise SettingError(f"{lost[0]!r} is the target, so it cannot be dropped.")
@@ -69,7 +73,8 @@ def read_training_file(source: str, options: ReadOptions, roles: Roles) -> Train
         raise SettingError(
             f"{clash[0]!r} is the target, so it cannot also be auxiliary, or give groups, time or weights."
         )
-    inputs = [name for name in names if name not in (*targets, *auxiliary, weight, *groups)]
+    others = (*targets, *auxiliary, weight, *groups)
+    inputs = [name for name in names if name not in others and name.strip().casefold() not in dropped]
     if not inputs:
         raise DataError(f"{source} has no column besides {targets[0]!r} to predict it from.")
     categorical = [name for name in find_columns(roles.categorical, names) if name in inputs]

@@ -50,7 +50,7 @@ def _readings(file: TrainingFile, encoder: Encoder, tasks: Tasks) -> dict[str, s
     readings = dict(zip(encoder.names, encoder.readings, strict=True))
     readings |= dict.fromkeys(roles.groups, "groups") | ({} if roles.weight is None else {roles.weight: "weights"})
     if roles.time is not None:
-        readings[roles.time] += "; orders the splits"
+        readings[roles.time] = "; ".join(filter(None, [readings.get(roles.time), "orders the splits"]))
     readings |= {task.name: _describe_target(task, file.table.formats[task.name].kind == "text") for task in tasks.main}
     return readings | dict.fromkeys(roles.auxiliary, "auxiliary target: learned, and never needed to predict")
 
@@ -120,6 +120,12 @@ def train_on_file(
     n_left_out = int(file.table.frame[list(rows.targets)].isna().all(axis=1).sum())
     notes = file.table.notes + [f"{n_left_out:,} rows have no target, and were left out."] * bool(n_left_out)
     readings, alarms = _readings(file, encoder, tasks), hazards(rows, encoder, tasks, test)
+    if test is not None and (groups := file.roles.groups):
+        seen, tested = (pd.MultiIndex.from_frame(own.frame[groups]).unique() for own in (file.table, scored_file))
+        if n_shared := int(tested.isin(seen).sum()):
+            alarms.append(
+                f"{n_shared:,} of the test file's {len(tested):,} groups are in training too, which flatters the score."
+            )
     if not as_json:
         say("\n".join([f"Read {len(rows):,} rows from {sources.training}.", *notes]))
         _say_readings(readings)

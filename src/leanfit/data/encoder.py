@@ -16,6 +16,12 @@ MAX_COLUMNS = 100_000
 _BLOCK_CELLS, _FEW_ROWS = 1 << 18, 8
 
 
+def as_array(values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    # NumPy would turn a list that mixes words with numbers or gaps into text.
+    return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
+
+
 def as_table(X: Any) -> Any:
     """`X` as a pandas frame, a 2-D array or a CSR matrix, with at least one row and one column."""
     if type(X).__module__.startswith(("polars", "pyarrow")) and hasattr(X, "columns"):
@@ -23,9 +29,7 @@ def as_table(X: Any) -> Any:
     elif scipy.sparse.issparse(X):
         X = scipy.sparse.csr_array(X)
     elif not isinstance(X, pd.DataFrame):
-        array = np.asarray(X)
-        # NumPy would turn a list that mixes words and numbers into text.
-        X = np.asarray(X, dtype=object) if array.dtype.kind in "US" else array
+        X = as_array(X)
     if X.ndim != 2:
         raise DataError(
             f"Expected a 2D table of rows and columns, got shape {X.shape}. Reshape your data with "

@@ -33,13 +33,11 @@ class Structure:
 
     def folds(self, n_folds: int, rng: np.random.Generator) -> np.ndarray:
         """Each row's fold. With `time`, folds are stretches of it, the earliest first."""
-        sizes = np.bincount(self.groups)
         if self.time is not None:
-            latest = pd.Series(self.time).groupby(self.groups).max().to_numpy()
-            moments, moment = np.unique(latest, return_inverse=True)
-            counts = np.bincount(moment, sizes, len(moments))
+            _, moment, counts = np.unique(self.time, return_inverse=True, return_counts=True)
             stretch = ((counts.cumsum() - counts / 2) * n_folds // counts.sum()).astype(int)
-            return np.unique(stretch, return_inverse=True)[1][moment][self.groups]
+            return np.unique(stretch, return_inverse=True)[1][moment]
+        sizes = np.bincount(self.groups)
         # A group counts as its rarest stratum, so that rare classes are spread too.
         rarity = np.argsort(np.argsort(np.bincount(self.strata), kind="stable"))
         stratum = np.full(len(sizes), len(rarity))
@@ -49,6 +47,19 @@ class Structure:
         fold = np.empty(len(sizes), int)
         fold[order] = np.minimum(place, 2 * n_folds - 1 - place)
         return fold[self.groups]
+
+    def may_train(self, fold: np.ndarray, held_out: int) -> np.ndarray:
+        """The rows that a model may learn from if it is judged on this fold."""
+        if self.time is None:
+            return fold != held_out
+        rows = (fold < held_out) & ~np.isin(self.groups, self.groups[fold == held_out])
+        if not rows.any():
+            raise DataError(
+                "No row is both earlier than the held-out ones and of another group. Either every row has the same "
+                "time, or every group goes on to the end: give only the time to predict the future of these groups, "
+                "or only the groups to predict new ones."
+            )
+        return rows
 
 
 def group_codes(groups: Any, n_rows: int) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from leanfit.data.columns import as_numbers, spelling
+from leanfit.data.encoder import as_array
 from leanfit.errors import DataError
 
 MAX_CLASSES, _FEW_WHOLE_NUMBERS = 2_000, 10
@@ -142,13 +143,19 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return logits
 
 
+def _own_type(values: Any) -> np.ndarray:
+    """Whole numbers with gaps stay whole, where NumPy would make them floats."""
+    has_gaps = isinstance(values, pd.Series) and values.dtype.kind in "iub" and values.hasnans
+    return values.to_numpy(object) if has_gaps else np.asarray(values) if hasattr(values, "shape") else as_array(values)
+
+
 def target_columns(y: Any) -> dict[str, np.ndarray]:
     """Each column of `y` under its name."""
     if type(y).__module__.startswith(("polars", "pyarrow")):
         y = y.to_pandas()
     if isinstance(y, pd.DataFrame):
-        return {str(name): np.asarray(values) for name, values in y.items()}
-    array = np.asarray(y)
+        return {str(name): _own_type(values) for name, values in y.items()}
+    array = _own_type(y)
     if array.dtype.kind == "c":
         raise DataError("Complex data not supported.")
     if array.ndim not in (1, 2):

@@ -16,7 +16,7 @@ from leanfit.regularizers.recipe import Recipe
 from leanfit.report.content import Curve, LedgerContent
 from leanfit.report.progress import progress_bar
 from leanfit.training.holdout import numbered, structure_of, with_validation
-from leanfit.training.job import Job, TrainingOptions, check_options, seeded
+from leanfit.training.job import Job, TrainingOptions, check_options, maximizes, seeded
 from leanfit.training.losses import LOSS_NAMES, batch_length
 from leanfit.training.sources import Numbered, Source, Stream, as_source, to_device
 
@@ -26,7 +26,7 @@ _SMALL = 300
 def _row_values(model: nn.Module, job: Job, unseen: Source) -> np.ndarray:
     values, device = [], next(model.parameters()).device
     with torch.no_grad(), seeded(0):  # So that even a shuffling loader gives every variant the same order.
-        for batch in unseen.in_order():
+        for batch in unseen.row_by_row() if isinstance(unseen, Numbered) else unseen.in_order():
             own = job.metric(model, to_device(batch, device))
             if own.ndim == 0 or len(own) != batch_length(batch):
                 raise SettingError("The ledger's intervals need one loss for each row. Use reduction='none' in yours.")
@@ -64,6 +64,8 @@ def ablate(
     names = list(recipe.named_parts())
     if not names:
         raise SettingError("The recipe has no part to measure.")
+    if True in maximizes(recipe):
+        raise SettingError("The ledger needs a metric where lower is better, such as metric='error', and mode='min'.")
     recipes = [recipe, recipe.without(*names), *(recipe.without(name) for name in names if len(names) > 1)]
     source = as_source(train, size, renumber=True)
     structure = structure_of(source, groups) if isinstance(source, Numbered) else None

@@ -1,5 +1,6 @@
 """`leanfit.bag`: copies of a user's model, each trained on its own bootstrap sample."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal, Unpack
@@ -30,7 +31,7 @@ class Bag(nn.Module):
         members: The trained models.
         rows: For each member, the row numbers of its sample, repeats included.
         oob_loss_: The mean loss over rows, each judged by those members that never saw it.
-        oob_score_: Likewise the `metric`; by default accuracy for classes and R² for numbers.
+        oob_score_: Likewise the `metric`; by default accuracy under log loss, R² under squared error, or else the loss.
     """
 
     def __init__(self, members: Sequence[nn.Module], combine: Combine, rows: Sequence[np.ndarray] = ()) -> None:
@@ -43,6 +44,8 @@ class Bag(nn.Module):
         if not (isinstance(each[0], Tensor) and each[0].is_floating_point()):
             return each[0]
         outputs = torch.stack(each)
+        if outputs.ndim == 1:  # Such as the loss that a Hugging Face model returns.
+            return outputs.mean()
         shares = outputs.new_full((len(each), 1), 1 / len(each)) if self._shares is None else self._shares.to(outputs)
         shares = shares.view(*shares.shape[: outputs.ndim], *[1] * (outputs.ndim - 2))
         if self.combine == "softmax":
@@ -60,11 +63,11 @@ class Bag(nn.Module):
         data = data.only(data.rows[unseen[:, data.rows].any(0)])
         if not len(data.rows):
             return
-        default = job.options.get("metric") is None and job.options.get("loss") is None
+        default = job.options.get("metric") is None and job.loss in (losses.log_loss, losses.squared_error)
         metric = losses.error_rate if default and job.loss is losses.log_loss else job.metric
         device, totals, first, targets = next(self.parameters()).device, np.zeros(2), 0, []
         with torch.no_grad():
-            for batch in data.in_order(4):
+            for batch in data.row_by_row():
                 own = unseen[:, data.rows[first : first + losses.batch_length(batch)]]
                 first += own.shape[1]
                 self._shares, batch = torch.from_numpy(own / own.sum(0)), to_device(batch, device)
@@ -73,7 +76,6 @@ class Bag(nn.Module):
                 ]
                 if default and job.loss is losses.squared_error and (target := losses.target_of(batch)) is not None:
                     targets.append(target)
-        self._shares = None
         self.oob_loss_, self.oob_score_ = (totals / first).tolist()
         if default:
             self.oob_score_ = 1 - self.oob_score_ / (
@@ -82,16 +84,11 @@ class Bag(nn.Module):
 
 
 def _combination(model: nn.Module, job: Job) -> Combine:
-    if not losses.has_classes(job.first_batch):
+    if job.loss is not losses.log_loss:  # Only the user's own loss knows what the outputs mean.
         return "mean"
-    try:
-        with torch.no_grad():
-            output, target = losses.outputs_and_target(
-                model, to_device(job.first_batch, next(model.parameters()).device)
-            )
-    except (SettingError, TypeError):  # Only the user's own loss knows how to call this model.
-        return "mean"
-    return "sigmoid" if losses.is_one_logit_a_label(output, target) else "softmax" if output.ndim == 2 else "mean"
+    with torch.no_grad():
+        output, target = losses.outputs_and_target(model, to_device(job.first_batch, next(model.parameters()).device))
+    return "sigmoid" if losses.is_one_logit_a_label(output, target) else "softmax"
 
 
 def bag(
@@ -117,8 +114,8 @@ def bag(
         epochs: Passes over each sample, at most.
         n_members: How many models.
         lr: The default optimiser's learning rate.
-        combine: Average outputs through "softmax" or "sigmoid", or as they are ("mean"). By default it follows
-            the targets.
+        combine: Average outputs through "softmax" or "sigmoid", or as they are ("mean"). By default that is
+            how the default log loss reads them, and "mean" with any other loss.
         groups: A group for each row. Groups are drawn, and held out, whole.
         options: See `TrainingOptions`.
     """
@@ -154,5 +151,12 @@ def bag(
         train_members(make_model, members, job, partial(progress, f"Training {n_members} members"), finished)
     rows = [np.repeat(source.rows, own) for own in counts]
     bagged = Bag([models[number] for number in range(n_members)], combine or _combination(models[0], job), rows).eval()
-    bagged.score_out_of_bag(job, job.data, counts == 0)
+    try:
+        bagged.score_out_of_bag(job, job.data, counts == 0)
+    except (AttributeError, TypeError, RuntimeError) as error:  # The members are trained, and must not be lost.
+        warnings.warn(
+            f"There is no out-of-bag score: the loss cannot take the bag in place of a member ({error}).", stacklevel=2
+        )
+    finally:
+        bagged._shares = None
     return bagged

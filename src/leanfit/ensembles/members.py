@@ -44,6 +44,7 @@ class Trained:
     model: nn.Module
     curve: Curve
     diverged: bool
+    settled: bool
 
 
 def make_one(make_model: Callable[[], nn.Module], job: Job, seed: int) -> nn.Module:
@@ -112,7 +113,8 @@ def train_members(
     if trainable[0] & trainable[1]:
         raise SettingError("make_model must return a new model at each call, but two of its models share weights.")
     size = sum(weight.numel() for weight in probes[0].parameters())
-    largest = _MOST_STACKED_WEIGHTS // size if _can_stack(probes, job) else 1
+    weighable = members[0].counts is None or (isinstance(job.data, Numbered) and job.data.keeps_order)
+    largest = _MOST_STACKED_WEIGHTS // size if weighable and _can_stack(probes, job) else 1
     del probes
 
     done = 0
@@ -144,5 +146,13 @@ def train_members(
             unstack_into(model, models)
         for position, number in enumerate(group):
             models[position].eval().zero_grad()
-            finished(number, Trained(models[position], history.curve([position]), bool(history.diverged[position])))
+            finished(
+                number,
+                Trained(
+                    models[position],
+                    history.curve([position]),
+                    bool(history.diverged[position]),
+                    bool(history.settled[position]),
+                ),
+            )
         done += len(own)

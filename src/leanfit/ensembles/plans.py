@@ -43,10 +43,9 @@ def fold_plan(structure: Structure, n_folds: int, rng: np.random.Generator) -> P
     _need_two(structure)
     if structure.time is not None:
         fold = structure.folds(2 * n_folds, rng)
-        if not fold.any():
-            raise DataError("Every row has the same time, or shares a group with the latest one: none is earlier.")
-        later = np.unique(fold)[1:][-n_folds:, None]
-        return Plan((fold < later).astype(np.uint8), fold == later, f"{len(later)} folds in time order")
+        later = np.unique(fold)[-n_folds:][1 if fold.max() < n_folds and fold.any() else 0 :]
+        training = np.array([structure.may_train(fold, own) for own in later], np.uint8)
+        return Plan(training, fold == later[:, None], f"{len(later)} folds in time order")
     n_folds = min(n_folds, structure.n_groups)
     validation = structure.folds(n_folds, rng) == np.arange(n_folds)[:, None]
     return Plan((~validation).astype(np.uint8), validation, f"{n_folds} folds")
@@ -96,6 +95,10 @@ def _splitter_plan(cv: Any, X: Any, y: np.ndarray, groups: np.ndarray | None) ->
         raise SettingError(f"cv could not split the table: {error}") from error
     if not splits or (validation & (training > 0)).any() or not (training.any(1).all() and validation.any(1).all()):
         raise SettingError("Each split of cv needs training rows and validation rows, and no row may be both.")
+    if groups is not None and any(
+        np.isin(groups[own > 0], groups[held]).any() for own, held in zip(training, validation, strict=True)
+    ):
+        raise SettingError("cv puts rows of one group on both sides of a split. Use a number of folds, or GroupKFold.")
     return Plan(training, validation, f"{len(splits)} given splits")
 
 

@@ -26,6 +26,7 @@ class Problem:
         labels: (rows, tasks), NaN where missing.
         weights: Sample and class weights, one for each row.
         groups: A code for each row. Rows of one group stay on one side of every split.
+        sample_weights: Without the class weights: how often each row occurs in the world.
         n_unlabelled: The table ends with this many rows for an autoencoder alone.
         folds: Where the plan is part of a larger one, its folds' numbers there.
     """
@@ -38,6 +39,7 @@ class Problem:
     plan: Plan
     objective: Objective
     groups: np.ndarray
+    sample_weights: np.ndarray
     n_unlabelled: int = 0
     folds: Sequence[int] | None = None
 
@@ -47,6 +49,15 @@ class Problem:
 
     def of(self, folds: np.ndarray) -> "Problem":
         return replace(self, plan=self.plan.of(folds), folds=folds.tolist())
+
+    def baseline(self) -> "Problem":
+        """A few of the samples, each validated on all that it left out."""
+        few = self.of(np.unique(np.linspace(0, self.plan.n_folds - 1, 3).astype(int)))
+        return (
+            few
+            if few.plan.validation.any()
+            else replace(few, plan=replace(few.plan, validation=few.plan.training == 0))
+        )
 
     def with_unlabelled(self, table: np.ndarray) -> "Problem":
         more = (0, len(table))

@@ -18,7 +18,7 @@ from leanfit.regularizers.recipe import Recipe
 from leanfit.regularizers.strengths import Range
 from leanfit.report.progress import progress_bar
 from leanfit.training.holdout import numbered, structure_of, with_validation
-from leanfit.training.job import Job, TrainingOptions, check_options
+from leanfit.training.job import Job, TrainingOptions, check_options, maximizes
 from leanfit.training.sources import as_source
 
 _SURVIVORS = {0.1: 0.5, 0.2: 0.5, 0.4: 0.5}
@@ -57,7 +57,7 @@ def tune(
     epochs: int = 10,
     n_settings: int = 32,
     lr: float | Range | None = None,
-    maximize: bool = False,
+    maximize: bool | None = None,
     groups: Any = None,
     **options: Unpack[TrainingOptions],
 ) -> Tuned:
@@ -71,13 +71,16 @@ def tune(
         epochs: Passes over the data, for the settings that last.
         n_settings: How many to try. The worse half is dropped at 10%, 20% and 40% of the epochs.
         lr: The default optimiser's learning rate, or a range of them.
-        maximize: Whether a higher `metric` is better.
+        maximize: Whether a higher `metric` is better. By default as the recipe's early stopping has it.
         groups: A group for each row. A group's rows are held out together.
         options: See `TrainingOptions`.
     """
     check_options(options)
     check_count("n_settings", n_settings)
     recipe, size, seed = Recipe(recipe), options.get("batch_size"), options.get("seed", 0)
+    if len(directions := maximizes(recipe) | ({maximize} if maximize is not None else set())) > 1:
+        raise SettingError("maximize and EarlyStopping's mode disagree on whether a higher metric is better.")
+    maximize = True in directions
     ranges = {"lr": lr} if isinstance(lr, Range) else {}
     with_choices(recipe, lambda name, span: ranges.setdefault(name, span).low)
     if not ranges:
@@ -99,6 +102,7 @@ def tune(
     def finished(number: int, trained: Trained) -> None:
         curve = trained.curve
         value = dict(zip(curve.steps, curve.validation, strict=True)).get(curve.kept_step or 0, np.nan)
+        value = value if trained.settled else np.nan  # Dropped while being pruned: its final weights were never judged.
         rank = (not np.isfinite(value), float(np.nan_to_num(-value if maximize else value)), number)
         records[rank] = settings[number] | {
             "validation": value,

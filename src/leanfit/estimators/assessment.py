@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.model_selection import TimeSeriesSplit
 
 from leanfit.data.encoder import Encoder
 from leanfit.data.splits import Structure
@@ -52,9 +53,10 @@ def _splits(rows: Rows, structure: Structure, rng: np.random.Generator) -> tuple
         tested, method = np.unique(fold).tolist(), "each fifth of the rows in turn"
     else:
         tested, method = [np.abs(np.bincount(fold) - len(rows) / 5).argmin()], "a fifth of the rows"
-    if not fold.any():
-        raise DataError("Every row has the same time, or shares a group with the latest one: none is earlier.")
-    splits = [(rows.take(np.flatnonzero(fold != own)), rows.take(np.flatnonzero(fold == own))) for own in tested]
+    splits = [
+        (rows.take(np.flatnonzero(structure.may_train(fold, own))), rows.take(np.flatnonzero(fold == own)))
+        for own in tested
+    ]
     return splits, method + ("" if rows.groups is None else ", in whole groups")
 
 
@@ -106,6 +108,8 @@ def assess(
     if not (isinstance(estimator._cv, int | str) or hasattr(estimator.cv, "split")):
         raise SettingError("A list of splits as cv fits only the whole table. Give a number of folds or a splitter.")
     seed, rows = estimator.draw_seed(), rows.take(np.flatnonzero(rows.usable()))
+    if isinstance(estimator.cv, TimeSeriesSplit) and rows.time is None:
+        rows = replace(rows, time=rows.positions)
     judged = rows if test is None else test.take(np.flatnonzero(test.usable()))
     structure = judged.structure(Encoder.fit(judged.X).transform(judged.X), judged.labels(tasks), tasks)
     splits, where = (
@@ -118,6 +122,8 @@ def assess(
         fitted = clone(estimator)
         found = fitted.fit_rows(trained_on, tasks, None, progress, ("Scoring" if test is None else "Training") + turn)
         unseen = unseen.take(np.flatnonzero(~np.isnan(unseen.labels(tasks)[:, : len(tasks.main)]).all(1)))
+        if not len(unseen):
+            raise DataError(f"There is nothing to score: on {where}, no row has a target.")
         table = fitted.model_.encode(unseen.X)
         answers.append(Answers.of(fitted.model_, unseen, table))
         if importances:

@@ -151,12 +151,20 @@ class BagEstimator(TableEstimator):
             "model": [self._names()[number] for number in model_of],
             "weight": np.broadcast_to(bag.row_weights(problem.table[rows]), evidence.left_out.shape).mean(1).tolist(),
             "score": [
-                plain_score(tasks.tasks[0], own[scored], problem.labels[rows[scored], 0], problem.weights[rows[scored]])
+                plain_score(
+                    tasks.tasks[0], own[scored], problem.labels[rows[scored], 0], problem.sample_weights[rows[scored]]
+                )
                 for own, scored in zip(each, evidence.left_out & honest, strict=True)
             ],
         }
         linear = [own.blend for own, given in zip(bag.models, self._given(), strict=True) if given == "linear"]  # type: ignore[attr-defined]
-        return Found(bag, linear[0] if linear else None, rows, held_out, out_of_bag if honest.any() else None)
+        return Found(
+            bag,
+            linear[0] if linear else fit_only_linear(problem.baseline()),
+            rows,
+            held_out,
+            out_of_bag if honest.any() else None,
+        )
 
     def describe_bag(self) -> list[dict[str, Any]]:
         weights = pd.DataFrame(self.members_).groupby("model", sort=False).weight

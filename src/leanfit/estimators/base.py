@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state, get_tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from leanfit.data.encoder import Encoder, as_table
+from leanfit.data.encoder import Encoder, as_array, as_table
 from leanfit.data.splits import Structure
 from leanfit.data.targets import Task, Tasks
 from leanfit.ensembles.decisions import Decision, Errors
@@ -124,7 +124,7 @@ class TableEstimator(BaseEstimator):
     ) -> Rows:
         if y is None:
             raise DataError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        y = y if hasattr(y, "shape") else np.asarray(y)
+        y = y if hasattr(y, "shape") else as_array(y)
         if len(y.shape) == 2 and not get_tags(self).target_tags.multi_output:
             y = column_or_1d(y, warn=True)
         rows = Rows.gather(X, y, sample_weight, groups, time).with_auxiliary(_listed(self.auxiliary))
@@ -183,7 +183,7 @@ class TableEstimator(BaseEstimator):
                 np.r_[structure.groups, structure.n_groups + np.arange(n_given)], np.zeros(len(table), int)
             )
         plan = self._plan(structure, tasks, rng, n_given, (rows.X, strata, rows.groups))
-        weights = self._row_weights(weights, labels, tasks) * ~np.isnan(labels).all(1)
+        sample_weights, weights = weights, self._row_weights(weights, labels, tasks) * ~np.isnan(labels).all(1)
         weights = (weights / weights[weights > 0].mean()).astype(np.float32)
         if spare := len(summarised(encoder.n_levels, tasks.n_outputs)) * plan.n_folds:
             table = np.pad(table, [(0, 0), (0, spare)])
@@ -191,7 +191,9 @@ class TableEstimator(BaseEstimator):
             table, encoder.n_levels, tasks, labels, plan.training, weights, structure.groups, rng
         )
         objective = Objective(tasks, self.metric)
-        problem = Problem(table, encoder.n_levels, statistics, labels, weights, plan, objective, structure.groups)
+        problem = Problem(
+            table, encoder.n_levels, statistics, labels, weights, plan, objective, structure.groups, sample_weights
+        )
         if rows.unlabelled is not None:
             problem = problem.with_unlabelled(encoder.transform(self._checked(rows.unlabelled)))
         return encoder, problem
@@ -237,7 +239,11 @@ class TableEstimator(BaseEstimator):
         for position, (task, outputs) in enumerate(zip(problem.tasks.main, problem.tasks.slices, strict=False)):
             known = ~np.isnan(problem.labels[found.held_out_rows, position])
             rows, predictions = found.held_out_rows[known], found.held_out[known, outputs]
-            labels, weights = problem.labels[rows, position], problem.weights[rows]
+            labels, weights = problem.labels[rows, position], problem.sample_weights[rows]
+            if not len(rows):
+                raise DataError(
+                    f"No validation row has a value for {task.name}, so nothing could stop or calibrate it."
+                )
             if task.classes is None:
                 rules.append(Errors.fit(predictions[:, 0], labels, weights))
             else:
@@ -251,8 +257,8 @@ class TableEstimator(BaseEstimator):
         for position, task in enumerate(model.tasks.main):
             own, labels = model.of_task(predictions, position), problem.labels[: len(positions), position]
             scored = np.flatnonzero(~np.isnan(own[:, 0] + labels))
-            picked = own if task.classes is None else np.eye(task.size, dtype=bool)[model.picks(predictions, position)]
-            scores.append(plain_score(task, picked[scored], labels[scored], problem.weights[scored]))
+            picked = _decided(model, predictions, position)
+            scores.append(plain_score(task, picked[scored], labels[scored], problem.sample_weights[scored]))
             answers.append(np.full(n_rows if task.classes is None else (n_rows, task.size), np.nan))
             answers[-1][positions] = model.answers(predictions, position) if task.classes is None else own
         self.oob_score_, self.oob_prediction_ = float(np.mean(scores)), one_or_all(answers)
@@ -284,6 +290,17 @@ class TableEstimator(BaseEstimator):
                 [own.astype(object) for own in answers] if any(own.dtype.kind in "OU" for own in answers) else answers
             )
         return answers[0] if len(answers) == 1 else np.stack(answers, 1)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy or R² on the rows that have a label; with several targets, the mean of theirs."""
+        model, rows, scores = self.fitted_model(), Rows.gather(self._checked(X), y, sample_weight), []
+        predictions, labels = model.predict(rows.X), rows.labels(model.tasks, allow_unknown=True)
+        for position, (task, own) in enumerate(zip(model.tasks.main, labels.T, strict=False)):
+            known = ~np.isnan(own)
+            scores.append(
+                plain_score(task, _decided(model, predictions, position)[known], own[known], rows.weights[known])
+            )
+        return float(np.mean(scores))
 
     def ablate(
         self,
@@ -346,6 +363,14 @@ class TableEstimator(BaseEstimator):
         )
         estimator.model_ = saved.model
         return estimator
+
+
+def _decided(model: TableModel, predictions: np.ndarray, position: int) -> np.ndarray:
+    """One task's numbers, or its answers as one-hot rows, which follow the threshold as probabilities do not."""
+    task = model.tasks.tasks[position]
+    if task.classes is None:
+        return model.of_task(predictions, position)
+    return model.picks(predictions, position)[:, None] == np.arange(task.size)
 
 
 def _listed(names: Collection[Any] | None) -> list[Any]:

@@ -84,6 +84,8 @@ class DecidesClasses(TableEstimator):
 class Classifies(ClassifierMixin, DecidesClasses):
     """scikit-learn's classifier protocol. With several targets, each answer is a list with an entry for each."""
 
+    score = TableEstimator.score  # scikit-learn's refuses missing labels.
+
     @property
     def classes_(self) -> Any:
         return one_or_all([task.classes for task in self.model_.tasks.main])

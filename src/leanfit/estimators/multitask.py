@@ -12,8 +12,6 @@ from leanfit.errors import SettingError, did_you_mean
 from leanfit.estimators.classifier import DecidesClasses
 from leanfit.estimators.model import TableModel
 from leanfit.estimators.networks import NetworkEstimator
-from leanfit.estimators.rows import Rows
-from leanfit.estimators.scoring import plain_score
 
 _IS_CLASS = {"classification": True, "regression": False}
 
@@ -51,12 +49,3 @@ class LeanMultiTask(DecidesClasses, NetworkEstimator):
         each, index = self._for_each_task(X, TableModel.of_task), X.index if isinstance(X, pd.DataFrame) else None
         pairs = zip(self.model_.tasks.main, each, strict=True)
         return {task.name: pd.DataFrame(own, index, task.classes) for task, own in pairs if task.classes is not None}
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The mean over the targets of accuracy or R², each on the rows that have its label."""
-        each, rows = self._for_each_task(X, TableModel.of_task), Rows.gather(X, y, sample_weight)
-        scores = [
-            plain_score(task, own[~np.isnan(labels)], labels[~np.isnan(labels)], rows.weights[~np.isnan(labels)])
-            for task, own, labels in zip(self.model_.tasks.main, each, rows.labels(self.model_.tasks).T, strict=False)
-        ]
-        return float(np.mean(scores))

@@ -14,6 +14,8 @@ from leanfit.estimators.networks import NetworkEstimator
 class Regresses(RegressorMixin, TableEstimator):
     """scikit-learn's regressor protocol, and intervals."""
 
+    score = TableEstimator.score  # scikit-learn's refuses missing labels.
+
     def _tasks(self, targets: dict[str, np.ndarray]) -> list[Task]:
         return [Task.of_numbers(name, values) for name, values in targets.items()]
 

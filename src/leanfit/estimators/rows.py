@@ -109,8 +109,8 @@ class Rows:
         """Whether each row has a label and a weight."""
         return np.any([~pd.isna(values) for values in self.targets.values()], axis=0) & (self.weights > 0)
 
-    def labels(self, tasks: Tasks) -> np.ndarray:
-        """(rows, tasks). A class that the tasks do not have is an error."""
+    def labels(self, tasks: Tasks, allow_unknown: bool = False) -> np.ndarray:
+        """(rows, tasks). A class that the tasks do not have is an error, or else −1."""
         given = self.targets
         if given.keys() >= {task.name for task in tasks.main}:
             given = {task.name: given[task.name] for task in tasks.tasks if task.name in given}
@@ -119,7 +119,7 @@ class Rows:
         labels = np.full((len(self), len(tasks.tasks)), np.nan)
         for task, values, own in zip(tasks.tasks, given.values(), labels.T, strict=False):
             own[:] = task.encode(values)
-            if task.classes is not None and (unknown := own < 0).any():
+            if task.classes is not None and not allow_unknown and (unknown := own < 0).any():
                 row, known = (int(self.positions[unknown.argmax()]), ", ".join(map(repr, task.classes[:10].tolist())))
                 label = values[unknown][:1].tolist()[0]
                 raise DataError(

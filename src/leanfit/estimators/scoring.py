@@ -45,6 +45,8 @@ class Answers:
 
         def of(which: int) -> dict[str, float]:
             predictions = model.of_task(self.predictions[known, which], position)
+            if not known.any():
+                return {"rmse" if task.classes is None else "log_loss": np.nan}
             if task.classes is None:
                 return number_scores(task.spread * predictions[:, 0], task.spread * labels, weights)
             positive = rule.positive if isinstance(rule, Decision) else None

@@ -35,13 +35,13 @@ class KeepLargest:
         return top_k(args[0], self.keep, axis), *args[1:]
 
 
-def _own_hooks(layer: nn.Module) -> dict[int, KeepLargest]:
+def own_hooks(layer: nn.Module) -> dict[int, KeepLargest]:
     return {key: hook for key, hook in layer._forward_pre_hooks.items() if isinstance(hook, KeepLargest)}
 
 
 def _remove_hooks(site: Site) -> None:
     for layer in site.layers.values():
-        for key in _own_hooks(layer):
+        for key in own_hooks(layer):
             del layer._forward_pre_hooks[key]
 
 
@@ -83,7 +83,7 @@ class TopK(Regularizer):
 
     def _follow_schedule(self, site: Site) -> None:
         for name, layer in site.layers.items():
-            for hook in _own_hooks(layer).values():
+            for hook in own_hooks(layer).values():
                 hook.keep = site.value(site.strengths[name])
 
     def finish(self, site: Site, members: np.ndarray) -> None:

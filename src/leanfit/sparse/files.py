@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from leanfit.errors import ModelFileError
+from leanfit.regularizers.topk import KeepLargest, own_hooks
 from leanfit.sparse.rewriting import plain_copy
 from leanfit.storage.atomic import replacing
 from leanfit.storage.compact import gaps_of, is_worth_compacting, positions_of
@@ -31,6 +32,7 @@ class Packed:
     tensors: dict[str, Tensor]
     shapes: dict[str, list[int]]
     aliases: dict[str, str]
+    top_k: dict[str, float]
 
     def bytes_of(self, name: str) -> int:
         return sum(self.tensors[own].nbytes for own in (name, f"{name}:gaps") if own in self.tensors)
@@ -46,7 +48,7 @@ class Packed:
 
 
 def pack_state(model: nn.Module) -> Packed:
-    packed, first_name = Packed({}, {}, {}), {}  # type: ignore[var-annotated]
+    packed, first_name = Packed({}, {}, {}, {}), {}  # type: ignore[var-annotated]
     for name, tensor in model.state_dict(keep_vars=True).items():
         if not isinstance(tensor, Tensor):
             raise ModelFileError(f"{name} is not a tensor, so it cannot be stored without pickle.")
@@ -62,6 +64,8 @@ def pack_state(model: nn.Module) -> Packed:
             )
         else:
             packed.tensors[name] = values.clone()
+    for name, layer in model.named_modules():  # TopK's selection is part of what the model computes.
+        packed.top_k.update({name: hook.keep for hook in own_hooks(layer).values()})
     return packed
 
 
@@ -69,12 +73,12 @@ def save_sparse(model: nn.Module, path: str | Path) -> None:
     """Write the weights of a model, pruned in any way or sped up, to one file. It is replaced in one step."""
     packed = getattr(model, "packed", None)
     packed = packed if isinstance(packed, Packed) else pack_state(plain_copy(model))
-    about = json.dumps({"version": _VERSION, "shapes": packed.shapes, "aliases": packed.aliases})
+    about = json.dumps({"version": _VERSION, "shapes": packed.shapes, "aliases": packed.aliases, "top_k": packed.top_k})
     with replacing(Path(path)) as draft:
         draft.write_bytes(safetensors.torch.save(packed.tensors, {_KEY: about}))
 
 
-def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+def _read(path: Path) -> tuple[dict[str, Tensor], Packed]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             about, tensors = (file.metadata() or {}).get(_KEY), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -83,7 +87,9 @@ def _read(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         described = json.loads(about)
         if described["version"] != _VERSION:
             raise ValueError(f"it has format version {described['version']!r}, and this leanfit reads {_VERSION}")
-        return Packed(tensors, described["shapes"], described["aliases"]).unpacked(), described["aliases"]
+        top_k = {name: float(keep) for name, keep in described["top_k"].items()}
+        packed = Packed(tensors, described["shapes"], described["aliases"], top_k)
+        return packed.unpacked(), packed
     except (
         OSError,
         ValueError,
@@ -112,8 +118,12 @@ def _record_sizes(module: Any, weight: Tensor) -> None:
 
 def load_sparse(model: _Model, path: str | Path) -> _Model:
     """Load a file from `save_sparse` into `model`, and return it. Layers are narrowed to fit a shrunk model's."""
-    (state, aliases), own = _read(Path(path)), model.state_dict(keep_vars=True)
-    if own.keys() != state.keys():
+    (state, packed), own, layers = _read(Path(path)), model.state_dict(keep_vars=True), dict(model.named_modules())
+    for name in state.keys() - own.keys():  # `shrink` gives a bias to a layer that takes over a constant.
+        layer = layers.get(name.rpartition(".")[0])
+        if name.rpartition(".")[2] == "bias" and isinstance(layer, nn.Linear | nn.modules.conv._ConvNd):
+            own[name] = nn.Parameter(layer.weight.new_zeros(state[name].shape))
+    if own.keys() != state.keys() or packed.top_k.keys() - layers.keys():
         missing, extra = sorted(own.keys() - state.keys())[:5], sorted(state.keys() - own.keys())[:5]
         raise ModelFileError(f"{path} is from another model. It lacks {missing}, and has {extra} besides.")
     places = {name: (model.get_submodule(name.rpartition(".")[0]), name.rpartition(".")[2]) for name in state}
@@ -127,7 +137,10 @@ def load_sparse(model: _Model, path: str | Path) -> _Model:
         own[name].grad, own[name].data = None, own[name].new_empty(state[name].shape)
         if places[name][1] in ("weight", "running_mean"):
             _record_sizes(places[name][0], state[name])
-    for alias, name in aliases.items():
-        setattr(*places[alias], own[name])
+    for name in state:
+        setattr(*places[name], own[packed.aliases.get(name, name)])
+    for name, keep in packed.top_k.items():
+        if not own_hooks(layers[name]):
+            layers[name].register_forward_pre_hook(KeepLargest(keep), prepend=True)
     model.load_state_dict(state)
     return model

@@ -1,8 +1,10 @@
 """`leanfit.shrink`: a smaller dense model, without the neurons and channels that do nothing."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -136,6 +138,22 @@ def _suspects(model: nn.Module) -> list[str]:
     return [name for name, kept in layers.items() if ignores or not kept.flatten(1).any(1).all()]
 
 
+def _others_like(example: Any, model: nn.Module) -> Iterator[Any]:
+    """The example with noise, and twice as long on each axis where the model allows: a constant must hold for all."""
+    generator = torch.Generator().manual_seed(0)
+
+    def changed(axis: int | None, own: Tensor) -> Tensor:
+        if axis is not None:
+            return torch.cat([own, own], axis) if own.ndim > axis else own
+        return own + torch.randn(own.shape, generator=generator).to(own) if own.is_floating_point() else own
+
+    for axis in (None, 1, 2):
+        other = pytree.tree_map_only(Tensor, partial(changed, axis), example)
+        with suppress(RuntimeError, ValueError, IndexError, AssertionError):
+            answers(model, other)
+            yield other
+
+
 def shrink(model: nn.Module, example: Any) -> nn.Module:
     """A smaller dense copy of `model` with the same outputs, in eval mode.
 
@@ -148,25 +166,22 @@ def shrink(model: nn.Module, example: Any) -> nn.Module:
         example: A typical input: a tensor, or a tuple or dict of arguments.
     """
     import_extra("torch_pruning", "shrink")
-    example, generator = dict(example) if isinstance(example, Mapping) else example, torch.Generator().manual_seed(0)
-    shaken = pytree.tree_map_only(
-        Tensor,
-        lambda own: own + torch.randn(own.shape, generator=generator).to(own) if own.is_floating_point() else own,
-        example,
-    )
-    best, examples = plain_copy(model), [example, shaken]
+    best, example = plain_copy(model), dict(example) if isinstance(example, Mapping) else example
     frozen = [name for name, weight in best.named_parameters() if not weight.requires_grad]
     best.requires_grad_(True)  # The dependencies are read from the autograd graph.
-    expected, changed = first_answers(best, example) + answers(best, shaken), True
+    first_answers(best, example)
+    examples = [example, *_others_like(example, best)]
+
+    def all_answers(version: nn.Module) -> list[Tensor]:
+        return [answer for own in examples for answer in answers(version, own)]
+
+    expected, changed = all_answers(best), True
     while changed:  # Removing a neuron can leave another with no reader.
         changed = False
         for name in _suspects(best):
             trial = plain_copy(best)
             try:
-                same = (
-                    _narrow(trial, name, examples)
-                    and difference(answers(trial, example) + answers(trial, shaken), expected) <= _SAME
-                )
+                same = _narrow(trial, name, examples) and difference(all_answers(trial), expected) <= _SAME
             except (RuntimeError, ValueError, LookupError):  # The model's code has this layer's width written in.
                 continue
             if same:

@@ -24,20 +24,23 @@ class History:
         diverged: For each member, whether its loss stopped being finite.
         hurried: Whether a time limit shortened training.
         progress: The fraction of the schedule that is done.
-        all_settled: Whether the weights at every check could have been final. During pruning they cannot.
+        settled: For each member, whether its weights at its last check could be final. During pruning they cannot.
+        all_settled: Whether that held for all members at every check.
     """
 
     def __init__(self, size: int = 1) -> None:
         self.steps: list[int] = []
         self.training, self.validation = np.empty((0, size)), np.empty((0, size))
         self.kept_steps, self.diverged = np.zeros(size, np.int64), np.zeros(size, bool)
+        self.settled = np.ones(size, bool)
         self.hurried, self.progress, self.all_settled = False, 0.0, True
 
     def add(self, run: Run, training: Any, validation: Any) -> None:
         rows = np.full((2, 1, run.size), np.nan)
         rows[0, 0, run.alive], rows[1, 0, run.alive] = training, np.nan if validation is None else validation
         self.steps.append(run.step)
-        self.all_settled &= bool(run.settled().all())
+        self.settled[run.alive] = run.settled()
+        self.all_settled &= bool(self.settled.all())
         self.training, self.validation = (np.vstack([self.training, rows[0]]), np.vstack([self.validation, rows[1]]))
         self.diverged[run.alive] |= ~np.isfinite(training)
 

@@ -1,6 +1,7 @@
 """What `fit`, `tune`, `bag` and `ablate` share: the options of one training, and how it starts."""
 
 import re
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,13 +17,14 @@ from leanfit.hardware import choose_device, use_bf16
 from leanfit.regularizers.base import Regularizer
 from leanfit.regularizers.recipe import Recipe
 from leanfit.regularizers.run import Run
+from leanfit.regularizers.stopping import EarlyStopping
 from leanfit.training.checkpoint import Checkpoint
 from leanfit.training.history import History
 from leanfit.training.loop import Schedule, flat_then_linear, train
 from leanfit.training.losses import RowLoss, batch_length, choose_loss, has_classes
 from leanfit.training.modules import ModulePopulation
 from leanfit.training.optimizer import Optimizer
-from leanfit.training.sources import Source
+from leanfit.training.sources import Numbered, Source
 
 LEARNING_RATE = 1e-3
 _BF16_PAYS_FROM = 30_000_000  # Weights × rows of a batch. Below that, converting costs more than it saves.
@@ -71,6 +73,11 @@ def needs_validation(recipe: Recipe) -> bool:
     return any(type(part).after_validation is not Regularizer.after_validation for part in recipe.parts)
 
 
+def maximizes(recipe: Recipe) -> set[bool]:
+    """What the recipe's parts say on whether a higher validation value is better."""
+    return {part.mode == "max" for part in recipe.parts if isinstance(part, EarlyStopping)}
+
+
 @dataclass
 class Job:
     """One set of data and options, for any number of models."""
@@ -92,6 +99,8 @@ class Job:
     def placed(self, model: nn.Module) -> nn.Module:
         if not isinstance(model, nn.Module) or not any(weight.requires_grad for weight in model.parameters()):
             raise SettingError(f"Expected a torch.nn.Module with parameters to train, got a {type(model).__name__}.")
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            raise SettingError("The model has lazy layers. Call it once on an example before training it.")
         device = self.options.get("device")
         return model if device is None else model.to(choose_device(device))
 
@@ -135,14 +144,23 @@ class Job:
             return 1.0 if self.options.get("optimizer") else flat_then_linear(step, steps)
 
         validate = None if self.validation is None else population.validation(self.metric, self.validation)
-        described = re.sub(r" at 0x\w+", "", f"{recipe!r}, {per_epoch} steps an epoch, seed {seed}")
         with seeded(seed):
             return train(
                 population, recipe, lambda start: data.training_batches(self.seed, start),
                 Schedule(range(per_epoch, per_epoch * self.epochs + 1, per_epoch), rate), seed=seed,
                 validate=validate, drop=drop, report=report,
-                checkpoint=None if checkpoint is None else Checkpoint(checkpoint, described),
+                checkpoint=None if checkpoint is None else Checkpoint(checkpoint, _described(population, recipe, data, seed)),
             )  # fmt: skip
+
+
+def _described(population: ModulePopulation, recipe: Recipe, data: Source, seed: int) -> str:
+    """What a checkpoint must share with the training that resumes from it."""
+    shapes = zlib.crc32(repr([tuple(weight.shape) for weight in population.model.parameters()]).encode())
+    rates = [float(group["lr"]) for group in population.optimizer.param_groups]
+    targets = data.targets if isinstance(data, Numbered) else None
+    labels = "" if targets is None else f", targets {zlib.crc32(targets[:4096].double().numpy(force=True).tobytes()):x}"
+    text = f"{recipe!r}, model {shapes:x}, lr {rates}, {data.steps_per_epoch} steps an epoch, seed {seed}{labels}"
+    return re.sub(r" at 0x\w+", "", text)
 
 
 def check_options(options: TrainingOptions) -> None:

@@ -81,6 +81,10 @@ def log_loss(model: nn.Module, batch: Any) -> Tensor:
     if is_one_logit_a_label(output, target):
         if target.shape == (len(output), 2) and target.is_floating_point():
             target = target[:, 1]
+        if target.is_cpu and not target.is_floating_point() and (target.min() < 0 or target.max() > 1):
+            raise DataError(
+                "With one output, classes must be 0 and 1. For a number to predict, give floats or loss='mse'."
+            )
         return _row_means(functional.softplus(output) - output * _aligned(output, target))
     logs = output.log_softmax(1)
     if target.is_floating_point():

@@ -30,6 +30,7 @@ class Numbered:
     rows: np.ndarray
     batch_size: int
     targets: Tensor | None = None
+    keeps_order: bool = True  # A user's collate function may sort a batch, or drop rows from it.
 
     @property
     def steps_per_epoch(self) -> int:
@@ -45,6 +46,10 @@ class Numbered:
 
     def in_order(self, scale: int = 1) -> Iterator[Any]:
         return self.load(np.array_split(self.rows, batches_per_epoch(len(self.rows), scale * self.batch_size)))
+
+    def row_by_row(self) -> Iterator[Any]:
+        """Batches whose rows are certain to come in the order of `rows`."""
+        return self.in_order(4) if self.keeps_order else self.load(self.rows[:, None])
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,8 @@ def _from_dataset(dataset: Any, batch_size: int, loader: torch_data.DataLoader |
         sampler = (rows.tolist() for rows in batches)
         return iter(torch_data.DataLoader(dataset, batch_sampler=sampler, generator=torch.Generator(), **options))
 
-    return Numbered(load, np.arange(len(dataset)), batch_size)
+    plain = loader is None or loader.collate_fn is torch_data.default_collate
+    return Numbered(load, np.arange(len(dataset)), batch_size, keeps_order=plain)
 
 
 def _renumbered(loader: torch_data.DataLoader) -> Numbered | None:
@@ -133,6 +139,14 @@ def _renumbered(loader: torch_data.DataLoader) -> Numbered | None:
     )
 
 
+def _is_list_of_examples(data: Any) -> bool:
+    """A batch's tensors all have a row for each example. One example's do not."""
+    if not (isinstance(data, list) and data and isinstance(data[0], tuple | list)):
+        return False
+    shapes = [np.shape(part) for part in data[0]]
+    return () in shapes or len({shape[0] for shape in shapes}) > 1
+
+
 def as_source(data: Any, batch_size: int | None, renumber: bool) -> Source:
     """With `renumber`, a `DataLoader` is opened up so that its rows can be split; without, it is used as it is."""
     size = batch_size or BATCH_SIZE
@@ -147,7 +161,7 @@ def as_source(data: Any, batch_size: int | None, renumber: bool) -> Source:
     elif isinstance(data, torch_data.DataLoader):
         if renumber and (numbered := _renumbered(data)) is not None:
             return numbered
-    elif hasattr(data, "__getitem__") and not isinstance(data, tuple | list | str):
+    elif _is_list_of_examples(data) or (hasattr(data, "__getitem__") and not isinstance(data, tuple | list | str)):
         return _from_dataset(data, size)
     if not isinstance(data, Iterable) or isinstance(data, Iterator | str):
         raise DataError(

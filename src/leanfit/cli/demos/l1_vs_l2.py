@@ -41,7 +41,9 @@ def run() -> tuple[str, Figure]:
         useful = axes.semilogx(STRENGTHS, path[:, :4], color="tab:blue")
         axes.set(title=name, xlabel="strength θ")
     figure.axes[0].set(ylabel="weight")
-    axes.legend([useful[0], useless[0]], ["the 4 columns that matter", "the 6 that are noise"], frameon=False)
+    axes.legend(
+        [useful[0], useless[0]], ["the 4 columns that matter", "the 6 that are noise"], frameon=False, loc="lower right"
+    )
     rows = [["strength", "L1 zeros", "L1 largest weight", "L2 zeros", "L2 largest weight"]]
     for i in range(0, len(STRENGTHS), 2):
         cells = [
