@@ -65,7 +65,8 @@ def pack_state(model: nn.Module) -> Packed:
         else:
             packed.tensors[name] = values.clone()
     for name, layer in model.named_modules():  # TopK's selection is part of what the model computes.
-        packed.top_k.update({name: hook.keep for hook in own_hooks(layer).values()})
+        for hook in own_hooks(layer).values():
+            packed.top_k[name] = hook.keep
     return packed
 
 

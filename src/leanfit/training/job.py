@@ -143,13 +143,14 @@ class Job:
                 return own_schedule(step / steps)
             return 1.0 if self.options.get("optimizer") else flat_then_linear(step, steps)
 
+        saved = None if checkpoint is None else Checkpoint(checkpoint, _described(population, recipe, data, seed))
         validate = None if self.validation is None else population.validation(self.metric, self.validation)
         with seeded(seed):
             return train(
                 population, recipe, lambda start: data.training_batches(self.seed, start),
                 Schedule(range(per_epoch, per_epoch * self.epochs + 1, per_epoch), rate), seed=seed,
                 validate=validate, drop=drop, report=report,
-                checkpoint=None if checkpoint is None else Checkpoint(checkpoint, _described(population, recipe, data, seed)),
+                checkpoint=saved,
             )  # fmt: skip
 
 
