@@ -102,7 +102,8 @@ def multitask(data: Path) -> None:
 
 def unlabelled(data: Path) -> None:
     arrays = np.load(data / "images/mnist.npz")
-    (X, X_test), y = (arrays[name].reshape(-1, 784) for name in ("x_train", "x_test")), arrays["y_train"]
+    (X, X_test) = (arrays[name].reshape(-1, 784) for name in ("x_train", "x_test"))
+    y = arrays["y_train"]
     for name, more in (("without", None), ("with", X[500:])):
         model, seconds = timed(partial(leanfit.LeanClassifier(random_state=0).fit, X[:500], y[:500], X_unlabeled=more))
         print(

@@ -122,7 +122,8 @@ def tune(widths: tuple[int, ...] = (32, 64, 64, 1), epochs: int = 40) -> None:
             trial: optuna.Trial, train: tuple = train, validation: tuple = validation, best: list = best
         ) -> float:
             model = mlp(widths, trial.suggest_float("dropout", 0, 0.5))
-            lr, decay = trial.suggest_float("lr", 1e-3, 3e-2, log=True), trial.suggest_float("decay", 1e-3, 3, log=True)
+            lr = trial.suggest_float("lr", 1e-3, 3e-2, log=True)
+            decay = trial.suggest_float("decay", 1e-3, 3, log=True)
             optimizer, lowest = torch.optim.AdamW(model.parameters(), lr, weight_decay=decay), np.inf
             for number in range(epochs):
                 epoch(model.train(), optimizer, *train)

@@ -40,7 +40,8 @@ def dense_peers(model: nn.Module, x: torch.Tensor) -> dict[str, Callable[[], Any
 
 
 def in_low_precision(model: nn.Module, x: Any) -> dict[str, Callable[[], Any]]:
-    rough, int8 = copy.deepcopy(model).bfloat16(), torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+    rough = copy.deepcopy(model).bfloat16()
+    int8 = torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
     if isinstance(x, dict):
         return {"dense bf16": partial(rough, **x), "dense int8": partial(int8, **x)}
     return {"dense bf16": lambda: rough(x.bfloat16()).float(), "dense int8": partial(int8, x)}
@@ -128,11 +129,10 @@ def convolution(n_in: int, n_out: int, size: int, stride: int) -> list[nn.Module
 
 def resnet() -> None:
     widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
-    stem, head = (
-        [*convolution(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)],
-        [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)],
-    )
-    dense, x = nn.Sequential(*stem, *map(Block, widths, widths[1:]), *head).eval(), torch.randn(8, 3, 224, 224)
+    stem = [*convolution(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)]
+    dense = nn.Sequential(*stem, *map(Block, widths, widths[1:]), *head).eval()
+    x = torch.randn(8, 3, 224, 224)
     # Every layer at 90%: a shared budget would spare the small early layers, which do most of the arithmetic.
     every_layer = {name: 0.9 for name, layer in dense.named_modules() if isinstance(layer, nn.Conv2d | nn.Linear)}
     sparse = {"each layer at 90%": pruned(dense, every_layer), "shared budget": pruned(dense)}
@@ -146,10 +146,13 @@ def resnet() -> None:
 def sweep() -> None:
     from matplotlib.figure import Figure
 
-    sparsities, widths, batches = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99), (64, 256, 1024, 4096), (1, 8, 64, 512, 4096)
+    sparsities = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+    widths = (64, 256, 1024, 4096)
+    batches = (1, 8, 64, 512, 4096)
     gains = np.zeros((len(widths), len(batches), len(sparsities)))
     for i, width in enumerate(widths):
-        dense, inputs = make_mlp((width, width, width)).eval(), [torch.randn(rows, width) for rows in batches]
+        dense = make_mlp((width, width, width)).eval()
+        inputs = [torch.randn(rows, width) for rows in batches]
         fast = {own: leanfit.speed_up(pruned(dense, own), inputs[2]) for own in sparsities}
         for j, x in enumerate(inputs):
             times = race(

@@ -65,11 +65,9 @@ def test_a_stacked_member_gets_the_weights_that_it_would_get_alone(stacks, optim
         return leanfit.Recipe(*parts, leanfit.WeightAverage(0.4 * k), leanfit.EarlyStopping(1 + k, min_gain=1))
 
     job = Job(as_source((X, Y), 100, True), as_source((X, Y), 100, True), 5, {"optimizer": optimizer})
-    everyone, together, alone = (
-        [Member(recipe(k), k, None if optimizer else 0.01 * (k + 1)) for k in range(3)],
-        {},
-        {},
-    )
+    everyone = [Member(recipe(k), k, None if optimizer else 0.01 * (k + 1)) for k in range(3)]
+    together = {}
+    alone = {}
     train_members(mlp, everyone, job, lambda _: None, together.__setitem__)
     assert stacks == [3] and [len(together[k].curve.steps) for k in range(3)] == [2, 3, 4]
     for k, member in enumerate(everyone):

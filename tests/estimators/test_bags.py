@@ -96,7 +96,8 @@ def test_samples_are_as_large_as_the_data_and_out_of_bag_rows_are_the_rest():
 
 
 def test_a_member_whose_sample_lacks_a_class_still_lines_up():
-    x, y = np.r_[-9.0, np.linspace(1, 2, 20), np.linspace(5, 6, 20)][:, None], np.array(["a"] + ["b"] * 20 + ["c"] * 20)
+    x = np.r_[-9.0, np.linspace(1, 2, 20), np.linspace(5, 6, 20)][:, None]
+    y = np.array(["a"] + ["b"] * 20 + ["c"] * 20)
     bag = BagClassifier([LogisticRegression(), SVC(), "tree"], n_members=18, random_state=0).fit(x, y)
     assert {len(member.classes_) for member in bag.model_.blend.models[0].models.objects} == {2, 3}
     assert bag.predict([[1.5], [5.5]]).tolist() == ["b", "c"]

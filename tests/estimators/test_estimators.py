@@ -301,3 +301,11 @@ def test_a_gap_is_no_class_changes_no_type_and_is_not_scored(labels):
     model = LeanClassifier(**QUICK).fit(X, labels)
     assert repr(model.classes_.tolist()) in ("['a', 'b']", "[1, 2]")
     assert model.score(X, labels) == pytest.approx((model.predict(X) == pd.Series(labels))[X.index % 4 != 2].mean())
+
+
+def test_a_fit_that_fails_leaves_the_earlier_model():
+    model = LeanRegressor(**QUICK).fit(X, NUMBER)
+    expected = model.predict(X)
+    with pytest.raises(leanfit.DataError, match="finite"):
+        model.fit(X.assign(other=np.inf), NUMBER)
+    np.testing.assert_array_equal(model.predict(X), expected)

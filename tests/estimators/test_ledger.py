@@ -32,7 +32,8 @@ def test_coin_flips_show_no_skill_even_when_rows_are_copied(copies):
 def test_groups_carry_into_the_ledger():
     rng = np.random.default_rng(0)
     subject = np.arange(1500) // 25
-    X, y = rng.normal(size=(60, 6))[subject] + rng.normal(size=(1500, 6)) / 50, rng.normal(size=60)[subject]
+    X = rng.normal(size=(60, 6))[subject] + rng.normal(size=(1500, 6)) / 50
+    y = rng.normal(size=60)[subject]
     flattered, honest = (LeanRegressor(**ROOMY).ablate(X, y, groups).content for groups in (None, subject))
     assert flattered.loss_with_all < 0.4 * flattered.constant_loss and honest.loss_with_all > 0.8 * honest.constant_loss
 

@@ -76,8 +76,6 @@ def test_real_tables(tmp_path, name):
     X = leanfit.read_table(TABLES / f"{name}.csv.gz", categorical=INDEX[name]["categorical"]).sample(
         frac=1, random_state=0
     )
-    y, kind = (
-        X.pop(INDEX[name]["target"]),
-        leanfit.LeanRegressor if INDEX[name]["task"] == "regression" else leanfit.LeanClassifier,
-    )
+    y = X.pop(INDEX[name]["target"])
+    kind = leanfit.LeanRegressor if INDEX[name]["task"] == "regression" else leanfit.LeanClassifier
     assert_script_agrees(kind(effort="fast", random_state=0).fit(X[:600], y[:600]), X[600:3000], tmp_path)

@@ -89,7 +89,8 @@ def test_channels_last_changes_nothing():
 
 @pytest.mark.parametrize("checkpointing", [{"use_reentrant": False}, {"use_reentrant": True}])
 def test_a_hugging_face_model_with_dict_batches_and_gradient_checkpointing(checkpointing):
-    batch, results = {"input_ids": torch.arange(20).view(4, 5), "labels": torch.tensor([0, 1, 2, 0])}, []
+    batch = {"input_ids": torch.arange(20).view(4, 5), "labels": torch.tensor([0, 1, 2, 0])}
+    results = []
     for checkpointed in (False, True):
         model = tiny_bert()
         if checkpointed:

@@ -98,7 +98,8 @@ def test_dropconnect_reaches_weights_that_are_read_indirectly(name):
 @pytest.mark.parametrize("batch_first", [True, False])
 def test_stochastic_depth_skips_deeper_blocks_more_often_for_each_row(batch_first):
     layer = nn.TransformerEncoderLayer(4, 1, 4, dropout=0.0, batch_first=batch_first)
-    model, x = (nn.Sequential(layer, copy.deepcopy(layer)), torch.randn((900, 2, 4) if batch_first else (2, 900, 4)))
+    model = nn.Sequential(layer, copy.deepcopy(layer))
+    x = torch.randn((900, 2, 4) if batch_first else (2, 900, 4))
     with attach(model, lf.StochasticDepth(0.6, on=nn.TransformerEncoderLayer)) as run:
         output = model(x)
     first, second = run.masks().values()

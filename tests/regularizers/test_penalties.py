@@ -45,7 +45,8 @@ def test_ridge_closed_form(part):
 @pytest.mark.parametrize("name", OPTIMIZERS)
 def test_l1_has_lassos_zeros(name):
     x, y = regression()
-    lasso, weight = Lasso(0.1, tol=1e-6).fit(x.numpy(), y.numpy()).coef_, fitted(lf.L1(0.1), name, (x, y))[0]
+    lasso = Lasso(0.1, tol=1e-6).fit(x.numpy(), y.numpy()).coef_
+    weight = fitted(lf.L1(0.1), name, (x, y))[0]
     assert (lasso == 0).sum() == 45 and np.array_equal(weight == 0, lasso == 0)
     np.testing.assert_allclose(weight, lasso, atol=5e-3)
 

@@ -5,7 +5,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from leanfit.kernels.sparse_layer import GELU, IDENTITY, LEAKY_RELU
-from leanfit.sparse.layers import FastConv2d, FastLinear, FastMaxPool2d
+from leanfit.sparse.convolution import FastConv2d, FastMaxPool2d
+from leanfit.sparse.linear import FastLinear
 from leanfit.sparse.matrix import SparseMatrix
 
 ACTIVATIONS = [((IDENTITY, 0), lambda z: z), ((LEAKY_RELU, 0.1), lambda z: F.leaky_relu(z, 0.1)), ((GELU, 0), F.gelu)]
@@ -54,10 +55,8 @@ def test_a_convolution_agrees_with_pytorch():
         weight, bias = weights(rng, layer.out_channels, layer.weight[0].numel())
         x = torch.randn(2, layer.in_channels, *rng.integers(7, 20, 2).tolist())
         plain = F.conv2d(x, weight.view_as(layer.weight), bias, layer.stride, padding, dilation)
-        fast, residual = (
-            FastConv2d("", SparseMatrix(weight.numpy(), bias.numpy(), LEAKY_RELU), layer),
-            torch.randn_like(plain),
-        )
+        fast = FastConv2d("", SparseMatrix(weight.numpy(), bias.numpy(), LEAKY_RELU), layer)
+        residual = torch.randn_like(plain)
         for extra in (None, residual, residual[:1, :, :1], 2.0):
             expected = (plain + (0 if extra is None else extra)).relu()
             torch.testing.assert_close(fast(x, extra, "sparse tiles"), expected, atol=2e-5, rtol=1e-5)

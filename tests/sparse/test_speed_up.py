@@ -11,7 +11,7 @@ from torch.nn.utils import prune
 
 import leanfit
 from leanfit.kernels.sparse_chain import run_tiles
-from leanfit.sparse import layers, speeding
+from leanfit.sparse import convolution, layers, linear, speeding
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,8 @@ def kernels_always_win(monkeypatch):
             function()
         return {name: {"sparse rows": 1, "sparse tiles": 2}.get(name, 9) for name in contenders}
 
-    monkeypatch.setattr(layers, "seconds", by_name)
+    monkeypatch.setattr(linear, "seconds", by_name)
+    monkeypatch.setattr(convolution, "seconds", by_name)
     monkeypatch.setattr(speeding, "seconds", lambda contenders: {number: 1 / (1 + number) for number in contenders})
 
 

@@ -118,7 +118,8 @@ def test_adam_is_pytorchs():
 
 @pytest.mark.parametrize("shape", [(40, 16), (16, 40)])
 def test_muon_renewed_at_every_step_moves_as_pytorchs_does(shape):
-    ours, theirs = (torch.nn.ParameterList([torch.zeros(1, *shape)]), torch.nn.Parameter(torch.zeros(shape[::-1])))
+    ours = torch.nn.ParameterList([torch.zeros(1, *shape)])
+    theirs = torch.nn.Parameter(torch.zeros(shape[::-1]))
     group = {"method": "muon", "params": ours, "lr": 0.1, "renew_every": 1, "gram_share": 1.0}
     reference = torch.optim.Muon([theirs], 0.1, weight_decay=0, momentum=0.9)
     with leanfit.Recipe().attach(ours, Optimizer([group]), member_seeds=[0]) as run:

@@ -44,10 +44,8 @@ def _are_classes(file: TrainingFile, asked: list[str]) -> dict[str, bool]:
 
 
 def choose_estimator(file: TrainingFile, wishes: Wishes) -> TableEstimator:
-    parameters, are_classes = (
-        wishes.parameters | {"categorical": file.roles.categorical},
-        _are_classes(file, wishes.tasks),
-    )
+    parameters = wishes.parameters | {"categorical": file.roles.categorical}
+    are_classes = _are_classes(file, wishes.tasks)
     if not any(are_classes.values()) and parameters.keys() & {"positive", "threshold"}:
         raise SettingError(f"--positive and --threshold need two classes, and {file.roles.targets[0]!r} is a number.")
     kind: Any = LeanClassifier if all(are_classes.values()) else LeanRegressor

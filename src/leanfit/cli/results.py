@@ -18,7 +18,9 @@ from leanfit.report.verdict import METRIC_LABELS, format_score
 def predictions_to_plot(
     model: TableModel, answers: Answers, lines: np.ndarray, position: int = 0
 ) -> ClassPredictions | NumberPredictions:
-    task, rule, known = (model.tasks.tasks[position], model.rules[position], ~np.isnan(answers.labels[:, position]))
+    task = model.tasks.tasks[position]
+    rule = model.rules[position]
+    known = ~np.isnan(answers.labels[:, position])
     predictions, labels = answers.predictions[known, 0], answers.labels[known, position]
     if task.classes is None:
         names = [f"line {line}" for line in lines[answers.positions[known]]]

@@ -137,10 +137,8 @@ def train_on_file(
     model = estimator.model_
     write_model(out, replace(estimator.saved(), formats=file.table.formats))
 
-    answers, rises = (
-        assessment.answers,
-        dict(zip(encoder.names, np.asarray(assessment.importances).tolist(), strict=True)),
-    )
+    answers = assessment.answers
+    rises = dict(zip(encoder.names, np.asarray(assessment.importances).tolist(), strict=True))
     scores = [answers.scores(model, position, assessment.method) for position in range(len(tasks.main))]
     targets = [
         Report(task.name, own, predictions=results.predictions_to_plot(model, answers, scored_file.lines, position))

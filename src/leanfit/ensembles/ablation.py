@@ -72,7 +72,9 @@ def ablate(
 
     splits: list[tuple[Source, Source]]
     if test is not None:
-        splits, where, clusters = [(source, as_source(test, size, renumber=True))], "the test rows", None
+        splits = [(source, as_source(test, size, renumber=True))]
+        where = "the test rows"
+        clusters = None
     else:
         rows = numbered(source, "Give the validation and test data as validation= and test=.")
         assert structure is not None
@@ -83,10 +85,8 @@ def ablate(
         fold, small = structure.folds(5, np.random.default_rng(seed)), len(rows.rows) < _SMALL
         tested = [np.flatnonzero(fold == own) for own in range(5 if small else 1)]
         splits = [(rows.only(np.setdiff1d(rows.rows, own)), rows.only(own)) for own in tested]
-        where, clusters = (
-            "each fifth of the rows in turn" if small else "a fifth of the rows",
-            structure.groups[np.concatenate(tested)],
-        )
+        where = "each fifth of the rows in turn" if small else "a fifth of the rows"
+        clusters = structure.groups[np.concatenate(tested)]
 
     verbose = options.get("verbose", True)
     if verbose:

@@ -123,11 +123,9 @@ def bag(
     check_count("n_members", n_members)
     if combine not in (None, "softmax", "sigmoid", "mean"):
         raise SettingError(f"combine must be 'softmax', 'sigmoid' or 'mean'; got {combine!r}.")
-    recipe, size, seed = (
-        Recipe() if recipe is None else Recipe(recipe),
-        options.get("batch_size"),
-        options.get("seed", 0),
-    )
+    recipe = Recipe() if recipe is None else Recipe(recipe)
+    size = options.get("batch_size")
+    seed = options.get("seed", 0)
     source = numbered(
         as_source(train, size, renumber=True), "Bagging needs tensors, a Dataset, or a DataLoader of one."
     )

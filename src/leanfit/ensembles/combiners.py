@@ -29,7 +29,9 @@ class Evidence:
 
 def _greedy(bag: MixedBag, problem: Problem, evidence: Evidence) -> MixedBag:
     """Copies of one model are alike but for luck, so they share its weight equally."""
-    task, labels, weights = problem.tasks.tasks[0], problem.labels[evidence.rows], problem.weights[evidence.rows]
+    task = problem.tasks.tasks[0]
+    labels = problem.labels[evidence.rows]
+    weights = problem.weights[evidence.rows]
     everyone, means = combined(evidence.each, evidence.left_out, task, False), []
     for number in range(len(bag.models)):
         own = evidence.left_out & (bag.model_of == number)[:, None]

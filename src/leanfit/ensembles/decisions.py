@@ -22,10 +22,8 @@ def parse_threshold(threshold: Any) -> tuple[str, float]:
         if threshold.strip().lower() == "f1":
             return "f1", 1.0
         name, _, number = threshold.rpartition("=")
-        aim, value = (
-            name.strip().lower() or "at",
-            float(number) if number.strip().replace(".", "", 1).isdecimal() else None,
-        )
+        aim = name.strip().lower() or "at"
+        value = float(number) if number.strip().replace(".", "", 1).isdecimal() else None
     if aim not in ("at", *_AIMS) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise SettingError(f"threshold must be from 0 to 1, 'recall=0.8', 'precision=0.9' or 'f1'; got {threshold!r}.")
     return aim, float(value)

@@ -98,7 +98,8 @@ def build_population(problem: Problem, family: Family, machine: Machine, n_rebui
     views = folds % features.n_views
     scale = np.where(features.shape[views] == RAMP, _per_member(family, n_folds, "bin_scale")[:, None], 1.0)
 
-    bias, labelled = np.zeros((n_folds, tasks.n_outputs + n_rebuilt)), np.ones((n_folds, len(tasks.tasks)))
+    bias = np.zeros((n_folds, tasks.n_outputs + n_rebuilt))
+    labelled = np.ones((n_folds, len(tasks.tasks)))
     for fold in range(n_folds):
         for position, (task, outputs) in enumerate(zip(tasks.tasks, tasks.slices, strict=True)):
             rows, weights = problem.fold_rows(fold, len(problem.labels), position)
@@ -106,7 +107,8 @@ def build_population(problem: Problem, family: Family, machine: Machine, n_rebui
             if task.classes is not None:  # Start from the classes' frequencies.
                 counts = np.bincount(problem.labels[rows, position].astype(int), weights / weights.mean(), task.size)
                 bias[fold, outputs] = np.log((counts + 0.5) / (counts + 0.5).sum())
-    heads, head_weights = heads_of(tasks, problem.objective.metric), _head_weights(problem, family, labelled)
+    heads = heads_of(tasks, problem.objective.metric)
+    head_weights = _head_weights(problem, family, labelled)
     if n_rebuilt:
         heads = np.vstack([heads, [tasks.n_outputs, n_rebuilt, SQUARED_ERROR]])
         head_weights = np.c_[head_weights, _per_member(family, n_folds, "unlabeled_weight") / n_rebuilt]
@@ -120,10 +122,8 @@ def _batches(
     seed: int, start: int,
 ) -> Iterator[TableBatch]:  # fmt: skip
     n_folds, n_outputs = problem.plan.n_folds, problem.tasks.n_outputs
-    folds, rebuilds = (
-        np.tile(np.arange(n_folds), len(family.settings)),
-        _per_member(family, n_folds, "unlabeled_weight") > 0,
-    )
+    folds = np.tile(np.arange(n_folds), len(family.settings))
+    rebuilds = _per_member(family, n_folds, "unlabeled_weight") > 0
     unlabelled = shuffled_batches(problem.unlabelled_rows, family.batch_size, seed, start)
     # The rows with no label teach more, so most of the step goes to them.
     size = family.batch_size if rebuilt is None else family.batch_size // 4 + 1
@@ -147,7 +147,8 @@ def train_family(family: Family, seed: int, problem: Problem, machine: Machine, 
     assert recipe is not None
     rebuilt = Reconstruction.of(problem) if "unlabeled_weight" in used else None
     population = build_population(problem, family, machine, 0 if rebuilt is None else rebuilt.size)
-    committee, read = Committee(family.features, population.network), family.features.reader(problem.table)
+    committee = Committee(family.features, population.network)
+    read = family.features.reader(problem.table)
     judges, loss = problem.plan.validation[:, rows], problem.validation_loss
 
     def held_out() -> np.ndarray:

@@ -122,10 +122,8 @@ def train_members(
         own = [members[number] for number in group]
         models = [make_one(make_model, job, member.seed) for member in own]
         model, data = models[0] if len(own) == 1 else stack_models(models), job.data
-        optimizer, recipe = (
-            job.make_optimizer(model, [member.lr for member in own]),
-            stack_recipes([m.recipe for m in own]),
-        )
+        optimizer = job.make_optimizer(model, [member.lr for member in own])
+        recipe = stack_recipes([m.recipe for m in own])
         assert recipe is not None
         if len(own) > 1:
             counts = None if own[0].counts is None else np.stack([m.counts for m in own if m.counts is not None])

@@ -63,7 +63,8 @@ class Problem:
         more = (0, len(table))
         training, validation = (np.pad(own, [(0, 0), more]) for own in (self.plan.training, self.plan.validation))
         plan = Plan(training, validation, self.plan.name)
-        labels, weights = np.pad(self.labels, [more, (0, 0)], constant_values=np.nan), np.pad(self.weights, more)
+        labels = np.pad(self.labels, [more, (0, 0)], constant_values=np.nan)
+        weights = np.pad(self.weights, more)
         whole = np.vstack([self.table, self.statistics.appended(table)])
         return replace(self, table=whole, labels=labels, weights=weights, plan=plan, n_unlabelled=len(table))
 

@@ -67,7 +67,9 @@ def _choose(
     shares, powers = np.zeros((len(candidates), len(tasks.tasks))), [1.0] * len(tasks.tasks)
     mixed = np.zeros(candidates.shape[1:])
     for position, (task, outputs) in enumerate(zip(tasks.main, tasks.slices, strict=False)):
-        labels, weights, own = (problem.labels[rows, position], problem.weights[rows], candidates[usable][..., outputs])
+        labels = problem.labels[rows, position]
+        weights = problem.weights[rows]
+        own = candidates[usable][..., outputs]
         loss = problem.objective.of_task(position).on(labels[:, None], weights)
         shares[usable, position] = greedy_shares(own, loss)
         if (
@@ -126,7 +128,8 @@ def search(
     linear = fit_linear(problem) if linear_member else None
     shapes, jobs = zip(*_family_jobs(problem, options, seed), strict=True)
     families: list[TrainedFamily] = run_jobs(jobs, problem, machine, report)
-    committees, candidates = [family.committee for family in families], [family.held_out for family in families]
+    committees = [family.committee for family in families]
+    candidates = [family.held_out for family in families]
     if linear is not None:
         read = partial(linear.committee.features, problem.table)
         committees.append(linear.committee)
@@ -136,7 +139,8 @@ def search(
 
     trials: list[Trial] = []
     for shape, trained in zip(shapes, families, strict=True):
-        kept, diverged = trained.history.kept_steps[::n_folds], trained.history.diverged.reshape(-1, n_folds).any(1)
+        kept = trained.history.kept_steps[::n_folds]
+        diverged = trained.history.diverged.reshape(-1, n_folds).any(1)
         losses = problem.validation_loss(trained.held_out)
         for outcome in zip(
             trained.family.settings, kept.tolist(), np.ravel(diverged).tolist(), losses.tolist(), strict=True

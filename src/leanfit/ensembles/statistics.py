@@ -69,7 +69,7 @@ def fit_statistics(
     for i, (source, output) in enumerate(pairs):
         wanted = tasks.dense_output(labels, output)
         known, labelled, size = ~np.isnan(table[:, source]), ~np.isnan(wanted), n_levels[source]
-        level, target = (np.where(known, table[:, source], 0).astype(np.intp), np.nan_to_num(wanted))
+        level, target = np.where(known, table[:, source], 0).astype(np.intp), np.nan_to_num(wanted)
         for fold, own in enumerate(training * (weights * labelled)):
             if not own.any():
                 continue

@@ -49,10 +49,8 @@ def train_variants(
 ) -> Variants:  # fmt: skip
     """`unseen` is a compact table, with its `labels`."""
     full, n_folds, tasks = trial.setting, problem.plan.n_folds, problem.tasks
-    used, apart = (
-        [name for name in REGULARIZERS if getattr(full, name)],
-        range(len(tasks.main) if len(tasks.main) > 1 else 0),
-    )
+    used = [name for name in REGULARIZERS if getattr(full, name)]
+    apart = range(len(tasks.main) if len(tasks.main) > 1 else 0)
     alone = [replace(full, only_task=task) for task in apart]
     settings = [full, *alone, *(full.without(name) for name in used), full.without(*used)]
     problem = replace(problem, objective=Objective(tasks))  # The ledger and its curves are in the usual loss.

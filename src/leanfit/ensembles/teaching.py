@@ -38,9 +38,11 @@ def invented_rows(table: np.ndarray, n_levels: np.ndarray, count: int, rng: np.r
     """Rows between real ones: each is mixed with, or swaps values with, one of its nearest neighbours."""
     seeds = rng.permutation(len(table))[: max(count // 8, 1)]
     neighbours, picked = _neighbours(table, n_levels, seeds, rng), rng.integers(len(seeds), size=count)
-    own, other = table[seeds[picked]], table[neighbours[picked, rng.integers(neighbours.shape[1], size=count)]]
+    own = table[seeds[picked]]
+    other = table[neighbours[picked, rng.integers(neighbours.shape[1], size=count)]]
     share = rng.random((count, 1), np.float32) * 0.6
-    swapped, mixed = np.where(rng.random(own.shape, np.float32) < share, other, own), own + share * (other - own)
+    swapped = np.where(rng.random(own.shape, np.float32) < share, other, own)
+    mixed = own + share * (other - own)
     return np.where((rng.random((count, 1)) < 0.5) & (n_levels == 0) & ~np.isnan(mixed), mixed, swapped)
 
 

@@ -77,10 +77,8 @@ def _ledger(parts: list[Variants], answers: Answers, groups: np.ndarray, tasks: 
         without[name] = None if all(own is None for own in each) else np.concatenate(filled)
     gains = comparison.gains(without)
     for position in parts[0].sharing:
-        task, (shared, alone) = (
-            tasks.tasks[position],
-            np.concatenate([part.sharing[position] for part in parts], axis=1),
-        )
+        task = tasks.tasks[position]
+        (shared, alone) = np.concatenate([part.sharing[position] for part in parts], axis=1)
         known, units = ~np.isnan(shared), task.spread**2
         own = Comparison(units * shared[known], answers.weights[known], groups[known], root=task.classes is None)
         gains.append(own.gain(f"sharing, for {task.name}", units * alone[known]))

@@ -99,7 +99,8 @@ class BagEstimator(TableEstimator):
 
     def _train(self, problem: Problem, model_of: np.ndarray, seed: int, report: Report) -> list[Members]:
         """The networks' kernels use every core, so they go first and alone. The others then share the cores."""
-        machine, seeds = self._machine(), np.random.default_rng(seed).integers(2**31, size=len(model_of)).tolist()
+        machine = self._machine()
+        seeds = np.random.default_rng(seed).integers(2**31, size=len(model_of)).tolist()
         models, names = self._models(problem.tasks), self._names()
         trained: dict[int, Members] = {}
         jobs: dict[int, list[Outsider]] = {}
@@ -115,7 +116,8 @@ class BagEstimator(TableEstimator):
                     raise TrainingError(f"Members {samples.tolist()} ({name}) failed. {error}") from error
                 trained[number] = Networks(blend, len(samples))  # type: ignore[arg-type]
             else:
-                features, standardised = own.features(bins=None), isinstance(given, str) or is_module(model)
+                features = own.features(bins=None)
+                standardised = isinstance(given, str) or is_module(model)
                 jobs[number] = [
                     Outsider(name, model, features, view % features.n_views, sample, standardised, seeds[sample])
                     for view, sample in enumerate(samples.tolist())
@@ -175,7 +177,8 @@ class BagEstimator(TableEstimator):
     def variants(self, found: Found, trained_on: Rows, unseen: Rows, seed: int, report: Report) -> Variants:
         """No member needs training again: each line only combines fewer of them, or combines them otherwise."""
         bag, tasks, table = self._bag(), self.model_.tasks, self.model_.encode(unseen.X)
-        each, labels = np.concatenate([own for _, own in bag.each(table, tasks)], axis=1), unseen.labels(tasks)
+        each = np.concatenate([own for _, own in bag.each(table, tasks)], axis=1)
+        labels = unseen.labels(tasks)
         weights = np.broadcast_to(bag.row_weights(table), each.shape[:2])
 
         def losses(among: np.ndarray) -> np.ndarray:
@@ -215,7 +218,7 @@ class BagEstimator(TableEstimator):
 
 @dataclass(repr=False, eq=False)
 class BagClassifier(Classifies, BagEstimator):
-    """A bag of any classifiers. It takes the parameters of `BagEstimator`, `Classifies` and `TableEstimator`."""
+    """A bag of any classifiers. It takes the parameters of `BagEstimator`, `DecidesClasses` and `TableParameters`."""
 
     _: KW_ONLY
     cv: Any = "bootstrap"
@@ -223,7 +226,7 @@ class BagClassifier(Classifies, BagEstimator):
 
 @dataclass(repr=False, eq=False)
 class BagRegressor(Regresses, BagEstimator):
-    """A bag of any regressors. It takes the parameters of `BagEstimator` and `TableEstimator`."""
+    """A bag of any regressors. It takes the parameters of `BagEstimator` and `TableParameters`."""
 
     _: KW_ONLY
     cv: Any = "bootstrap"

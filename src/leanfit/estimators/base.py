@@ -1,22 +1,16 @@
-"""What the table estimators share: encode, choose members, train, combine."""
+"""How every table estimator is fitted: encode, choose members, train, combine."""
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from numbers import Real
-from pathlib import Path
-from time import monotonic
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state, get_tags
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils import get_tags
+from sklearn.utils.validation import column_or_1d, validate_data
 
-from leanfit.data.encoder import Encoder, as_array, as_table
+from leanfit.data.encoder import Encoder, as_array
 from leanfit.data.splits import Structure
 from leanfit.data.targets import Task, Tasks
 from leanfit.ensembles.decisions import Decision, Errors
@@ -28,35 +22,19 @@ from leanfit.ensembles.problem import Problem
 from leanfit.ensembles.search import Found
 from leanfit.ensembles.statistics import fit_statistics, summarised
 from leanfit.ensembles.table_ablation import Variants
-from leanfit.errors import DataError, SettingError, check_count
+from leanfit.errors import DataError, check_count
 from leanfit.estimators.assessment import assess
-from leanfit.estimators.distillation import distill_model
-from leanfit.estimators.exporting import export_model
 from leanfit.estimators.model import TableModel
+from leanfit.estimators.parameters import listed
+from leanfit.estimators.predictor import TablePredictor, one_or_all
 from leanfit.estimators.rows import Rows
-from leanfit.estimators.saving import Saved, storable, write_model
 from leanfit.estimators.scoring import plain_score
-from leanfit.hardware import choose_device, serial_blas, use_bf16
+from leanfit.hardware import serial_blas
 from leanfit.report.progress import Progress, Report, progress_bar
 
 
-@dataclass(repr=False, eq=False, kw_only=True)
-class TableEstimator(BaseEstimator):
-    """The parameters and methods that every table estimator has.
-
-    Args:
-        metric: What stopping and blending aim at: "log_loss", "accuracy", "auc" or "brier" for classes;
-            "rmse", "r2" or "mae" for numbers. By default log loss or RMSE.
-        cv: A number of folds, "bootstrap", or any scikit-learn splitter. Each setting trains once on each.
-            By default 5 folds, or 10 if thorough.
-        n_members: The number of samples with `cv="bootstrap"`.
-        auxiliary: Columns of X or y that are known in training only. They are learned to help the targets.
-        categorical: Names or positions of columns of numbers that are codes.
-        time_limit: Seconds. Training that would take longer goes through its schedule faster.
-        device: "cpu" or "cuda".
-        precision: "auto" trains in bf16 where the hardware has it; "float32" never does.
-        random_state: The same seed gives the same model on the same kind of CPU, on any number of cores.
-        verbose: Show a progress bar.
+class TableEstimator(TablePredictor):
+    """It takes the parameters of `TableParameters`.
 
     Attributes:
         model_: The fitted model.
@@ -64,22 +42,6 @@ class TableEstimator(BaseEstimator):
         oob_score_: With `cv="bootstrap"`, accuracy or R² from members that neither trained nor stopped on the row.
         oob_prediction_: Those members' probabilities or numbers; NaN for a row that none of them left out.
     """
-
-    metric: str | None = None
-    cv: Any = None
-    n_members: int = 12
-    auxiliary: Collection[str] | None = None
-    categorical: Collection[str | int] | None = None
-    time_limit: float | None = None
-    device: str = "cpu"
-    precision: Literal["auto", "float32"] = "auto"
-    random_state: Any = None
-    verbose: bool = False
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
-        return tags
 
     @abstractmethod
     def _tasks(self, targets: dict[str, np.ndarray]) -> list[Task]:
@@ -100,17 +62,6 @@ class TableEstimator(BaseEstimator):
     def _record(self, found: Found) -> None:
         """Set further fitted attributes."""
 
-    @property
-    def _cv(self) -> Any:
-        return 5 if self.cv is None else self.cv
-
-    def _machine(self) -> Machine:
-        if self.time_limit is not None and not (isinstance(self.time_limit, Real) and self.time_limit > 0):
-            raise SettingError(f"time_limit must be a number of seconds above 0; got {self.time_limit!r}.")
-        device = choose_device(self.device)
-        deadline = None if self.time_limit is None else monotonic() + 0.9 * self.time_limit
-        return Machine(device, use_bf16(self.precision, device), deadline)
-
     def _row_weights(self, weights: np.ndarray, labels: np.ndarray, tasks: Tasks) -> np.ndarray:
         return weights
 
@@ -127,7 +78,7 @@ class TableEstimator(BaseEstimator):
         y = y if hasattr(y, "shape") else as_array(y)
         if len(y.shape) == 2 and not get_tags(self).target_tags.multi_output:
             y = column_or_1d(y, warn=True)
-        rows = Rows.gather(X, y, sample_weight, groups, time).with_auxiliary(_listed(self.auxiliary))
+        rows = Rows.gather(X, y, sample_weight, groups, time).with_auxiliary(listed(self.auxiliary))
         return rows if unlabelled is None else replace(rows, unlabelled=unlabelled)
 
     def fit(
@@ -152,8 +103,13 @@ class TableEstimator(BaseEstimator):
         given = None if X_val is None else Rows.gather(X_val, y_val)
         if n_unlabelled := int((~rows.usable() & (rows.weights > 0)).sum()):
             warnings.warn(f"{n_unlabelled:,} of {len(rows):,} rows have no target, and were left out.", stacklevel=2)
-        with progress_bar(self.verbose) as progress:
-            self.fit_rows(rows, self.check(rows), given, progress)
+        before = dict(vars(self))
+        try:
+            with progress_bar(self.verbose) as progress:
+                self.fit_rows(rows, self.check(rows), given, progress)
+        except BaseException:  # A fit that fails leaves the earlier model.
+            self.__dict__ = before
+            raise
         return self
 
     def check(self, rows: Rows) -> Tasks:
@@ -172,18 +128,20 @@ class TableEstimator(BaseEstimator):
         self, rows: Rows, tasks: Tasks, given: Rows | None, rng: np.random.Generator
     ) -> tuple[Encoder, Problem]:
         """The table holds the training rows, then any validation rows of the user's, then any unlabelled ones."""
-        encoder, labels = Encoder.fit(rows.X, _listed(self.categorical)), rows.labels(tasks)
+        encoder, labels = Encoder.fit(rows.X, listed(self.categorical)), rows.labels(tasks)
         table, weights, n_given = encoder.transform(rows.X), rows.weights, len(given or ())
         structure = rows.structure(table, labels, tasks)
         strata = structure.strata if tasks.tasks[0].classes is None else np.nan_to_num(labels[:, 0], nan=-1)
         if given is not None:
             table = np.vstack([table, encoder.transform(self._checked(given.X))])
-            labels, weights = np.vstack([labels, given.labels(tasks)]), np.r_[weights / weights.mean(), given.weights]
+            labels = np.vstack([labels, given.labels(tasks)])
+            weights = np.r_[weights / weights.mean(), given.weights]
             structure = Structure(
                 np.r_[structure.groups, structure.n_groups + np.arange(n_given)], np.zeros(len(table), int)
             )
         plan = self._plan(structure, tasks, rng, n_given, (rows.X, strata, rows.groups))
-        sample_weights, weights = weights, self._row_weights(weights, labels, tasks) * ~np.isnan(labels).all(1)
+        sample_weights = weights
+        weights = self._row_weights(weights, labels, tasks) * ~np.isnan(labels).all(1)
         weights = (weights / weights[weights > 0].mean()).astype(np.float32)
         if spare := len(summarised(encoder.n_levels, tasks.n_outputs)) * plan.n_folds:
             table = np.pad(table, [(0, 0), (0, spare)])
@@ -229,11 +187,6 @@ class TableEstimator(BaseEstimator):
             )
         return found
 
-    def draw_seed(self) -> int:
-        """With no `random_state`, a fresh seed that leaves NumPy's global stream alone."""
-        source = np.random.RandomState() if self.random_state is None else check_random_state(self.random_state)
-        return int(source.randint(2**31))
-
     def _rules(self, problem: Problem, found: Found) -> list[Decision | Errors | None]:
         rules: list[Decision | Errors | None] = []
         for position, (task, outputs) in enumerate(zip(problem.tasks.main, problem.tasks.slices, strict=False)):
@@ -255,52 +208,14 @@ class TableEstimator(BaseEstimator):
     def _score_out_of_bag(self, problem: Problem, predictions: np.ndarray, positions: np.ndarray, n_rows: int) -> None:
         model, scores, answers = self.model_, [], []
         for position, task in enumerate(model.tasks.main):
-            own, labels = model.of_task(predictions, position), problem.labels[: len(positions), position]
+            own = model.of_task(predictions, position)
+            labels = problem.labels[: len(positions), position]
             scored = np.flatnonzero(~np.isnan(own[:, 0] + labels))
-            picked = _decided(model, predictions, position)
+            picked = model.decided(predictions, position)
             scores.append(plain_score(task, picked[scored], labels[scored], problem.sample_weights[scored]))
             answers.append(np.full(n_rows if task.classes is None else (n_rows, task.size), np.nan))
             answers[-1][positions] = model.answers(predictions, position) if task.classes is None else own
         self.oob_score_, self.oob_prediction_ = float(np.mean(scores)), one_or_all(answers)
-
-    def _checked(self, X: Any) -> Any:
-        X, names = as_table(X), getattr(self, "feature_names_in_", None)
-        if self.auxiliary and isinstance(X, pd.DataFrame):
-            X = X.drop(columns=_listed(self.auxiliary), errors="ignore")
-        # scikit-learn's check takes longer than a one-row prediction, so it runs only to explain a mismatch.
-        if not (isinstance(X, pd.DataFrame) and names is not None and X.columns.tolist() == names.tolist()):
-            validate_data(self, X, reset=False, skip_check_array=True)
-        return X
-
-    def fitted_model(self) -> TableModel:
-        if not hasattr(self, "model_"):
-            check_is_fitted(self, "model_")
-        return self.model_
-
-    def _for_each_task(self, X: Any, answer: Callable[[TableModel, np.ndarray, int], np.ndarray]) -> list[np.ndarray]:
-        model = self.fitted_model()
-        predictions = model.predict(self._checked(X))
-        return [answer(model, predictions, task) for task in range(len(model.tasks.main))]
-
-    def predict(self, X: Any) -> Any:
-        """An answer for each row, or with several targets (rows, targets)."""
-        answers = self._for_each_task(X, TableModel.answers)
-        if len({own.dtype.kind for own in answers}) > 1:  # NumPy would turn numbers beside text into text.
-            answers = (
-                [own.astype(object) for own in answers] if any(own.dtype.kind in "OU" for own in answers) else answers
-            )
-        return answers[0] if len(answers) == 1 else np.stack(answers, 1)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy or R² on the rows that have a label; with several targets, the mean of theirs."""
-        model, rows, scores = self.fitted_model(), Rows.gather(self._checked(X), y, sample_weight), []
-        predictions, labels = model.predict(rows.X), rows.labels(model.tasks, allow_unknown=True)
-        for position, (task, own) in enumerate(zip(model.tasks.main, labels.T, strict=False)):
-            known = ~np.isnan(own)
-            scores.append(
-                plain_score(task, _decided(model, predictions, position)[known], own[known], rows.weights[known])
-            )
-        return float(np.mean(scores))
 
     def ablate(
         self,
@@ -318,68 +233,6 @@ class TableEstimator(BaseEstimator):
             content = assess(self, rows, self.check(rows), progress=progress, importances=False).ledger
         assert content is not None
         return Ledger(content)
-
-    def distill(self, X: Any, sparsity: float = 0.9, *, X_test: Any = None, y_test: Any = None) -> Self:
-        """A new estimator: one small sparse network, taught by this bag. Its `distillation_` compares the two.
-
-        Args:
-            X: Rows like those to predict, such as the training rows. They need no labels.
-            sparsity: The share of the student's weights that are zero.
-            X_test: With `y_test`, rows that neither model has seen. Without them, only agreement is reported.
-            y_test: Their targets.
-        """
-        check_is_fitted(self, "model_")
-        if (X_test is None) != (y_test is None):
-            raise DataError("Give both X_test and y_test, or neither.")
-        test = None if X_test is None else Rows.gather(self._checked(X_test), y_test)
-        with progress_bar(self.verbose) as progress:
-            return self.distill_rows(self._checked(X), sparsity, test, progress)
-
-    def distill_rows(self, X: Any, sparsity: float, test: Rows | None, progress: Progress) -> Self:
-        model, distillation = distill_model(self.model_, X, sparsity, test, self._machine(), self.draw_seed(), progress)
-        inputs = {name: value for name, value in vars(self).items() if name.endswith("_in_")}
-        return self.restore(replace(self.saved(), model=model, fitted=inputs | {"distillation_": distillation}))
-
-    def to_onnx(self, path: str | Path) -> None:
-        """Write the model as one ONNX file, and beside it the input schema and a script that runs it."""
-        check_is_fitted(self, "model_")
-        export_model(self.model_, Path(path))
-
-    def saved(self) -> Saved:
-        check_is_fitted(self, "model_")
-        fitted = {name: value for name, value in vars(self).items() if name.endswith("_") and name != "model_"}
-        parameters = {name: storable(value) for name, value in self.get_params(deep=False).items()}
-        return Saved(type(self).__name__, parameters, fitted, self.model_)
-
-    def save(self, folder: str | Path) -> None:
-        """Write a model folder for `leanfit.load`. An earlier model there is replaced in one step."""
-        write_model(folder, self.saved())
-
-    @classmethod
-    def restore(cls, saved: Saved) -> Self:
-        estimator = cls(**saved.parameters)
-        estimator.__dict__.update(
-            {name: value for name, value in saved.fitted.items() if name.endswith("_") and name[0] != "_"}
-        )
-        estimator.model_ = saved.model
-        return estimator
-
-
-def _decided(model: TableModel, predictions: np.ndarray, position: int) -> np.ndarray:
-    """One task's numbers, or its answers as one-hot rows, which follow the threshold as probabilities do not."""
-    task = model.tasks.tasks[position]
-    if task.classes is None:
-        return model.of_task(predictions, position)
-    return model.picks(predictions, position)[:, None] == np.arange(task.size)
-
-
-def _listed(names: Collection[Any] | None) -> list[Any]:
-    return [] if names is None else [names] if isinstance(names, str) else list(names)
-
-
-def one_or_all(values: list[Any]) -> Any:
-    """As in scikit-learn: the value itself for one target, and a list for several."""
-    return values[0] if len(values) == 1 else values
 
 
 def _mean_label(classes: np.ndarray | None, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -11,9 +11,10 @@ from sklearn.base import ClassifierMixin
 from leanfit.data.targets import Task, Tasks
 from leanfit.ensembles.decisions import Decision, choose_threshold, parse_threshold
 from leanfit.errors import SettingError
-from leanfit.estimators.base import TableEstimator, one_or_all
+from leanfit.estimators.base import TableEstimator
 from leanfit.estimators.model import TableModel
 from leanfit.estimators.networks import NetworkEstimator
+from leanfit.estimators.predictor import one_or_all
 
 
 def _position_of(label: Any, task: Task, option: str) -> int:
@@ -107,5 +108,5 @@ class Classifies(ClassifierMixin, DecidesClasses):
 class LeanClassifier(Classifies, NetworkEstimator):
     """A bag of regularised networks and a linear model, with searched strengths and calibrated probabilities.
 
-    It takes the parameters of `NetworkEstimator`, `DecidesClasses` and `TableEstimator`.
+    It takes the parameters of `NetworkEstimator`, `DecidesClasses` and `TableParameters`.
     """

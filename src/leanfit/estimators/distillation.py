@@ -74,7 +74,8 @@ def _lessons(teacher: TableModel, student: TableModel, real: np.ndarray, rng: np
     count = min(_MOST_INVENTED, _MOST_INVENTED_CELLS // len(n_levels), 60 * len(real))
     table = np.vstack([real, invented_rows(real, n_levels, count, rng)])
     answers = teacher.blend.predict(teacher.statistics.appended(table), teacher.tasks)[:, : student.tasks.n_outputs]
-    table, all_levels = student.statistics.appended(table), [*n_levels, *[0] * student.statistics.n_columns]
+    table = student.statistics.appended(table)
+    all_levels = [*n_levels, *[0] * student.statistics.n_columns]
     bins = affordable_bins(_BINS, all_levels.count(0), len(real))
     features = Features.fit(table, np.arange(len(real)), all_levels, [range(len(all_levels))], bins)
     rows = np.r_[np.arange(len(table)), np.arange(max(count // 3 - len(real), 0)) % len(real)]
@@ -111,7 +112,7 @@ def distill_model(
         if best is not None and gap > 0.85 * best[0]:  # Width is not what it lacks.
             break
         best = gap, width, blend, given
-        if gap <= 1:
+        if gap <= (width / _STUDENTS[0][0]) ** 1.3:  # Each wider student costs more, so it must be needed more.
             break
     assert best is not None
     _, width, blend, given = best
@@ -125,7 +126,8 @@ def distill_model(
         before, after = (mean_loss(model, model.encode(test.X), labels, weights) for model in (teacher, student))
         losses = before, after
     speeds = _rows_per_second(teacher, X), _rows_per_second(student, X)
-    sizes, agreement = (weight_bytes(teacher), weight_bytes(student)), _agreement(teacher, given, wanted)
+    sizes = (weight_bytes(teacher), weight_bytes(student))
+    agreement = _agreement(teacher, given, wanted)
     return student, Distillation(
         () if student is teacher else hidden, float(sparsity), sizes, speeds, loss_name(tasks), losses, agreement
     )

@@ -45,6 +45,13 @@ class TableModel:
         rule, probabilities = self.rules[task], self.of_task(predictions, task)
         return rule(probabilities) if isinstance(rule, Decision) else probabilities.argmax(1)
 
+    def decided(self, predictions: np.ndarray, task: int) -> np.ndarray:
+        """Standardised numbers, or the answers as one-hot rows, which follow the threshold as probabilities do not."""
+        own = self.tasks.tasks[task]
+        if own.classes is None:
+            return self.of_task(predictions, task)
+        return self.picks(predictions, task)[:, None] == np.arange(own.size)
+
     def answers(self, predictions: np.ndarray, task: int) -> np.ndarray:
         """Labels, or numbers in the target's own units."""
         own = self.tasks.tasks[task]

@@ -46,6 +46,7 @@ class LeanMultiTask(DecidesClasses, NetworkEstimator):
 
     def predict_proba(self, X: Any) -> dict[str, pd.DataFrame]:
         """For each target that is a class, a column of probabilities for each of its classes."""
-        each, index = self._for_each_task(X, TableModel.of_task), X.index if isinstance(X, pd.DataFrame) else None
+        each = self._for_each_task(X, TableModel.of_task)
+        index = X.index if isinstance(X, pd.DataFrame) else None
         pairs = zip(self.model_.tasks.main, each, strict=True)
         return {task.name: pd.DataFrame(own, index, task.classes) for task, own in pairs if task.classes is not None}

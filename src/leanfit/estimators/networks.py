@@ -161,7 +161,8 @@ class NetworkEstimator(TableEstimator):
         sample = trained_on.take(sample_rows(np.arange(len(trained_on)), _LEDGER_ROWS))
         with serial_blas():
             encoder, problem = self.make_problem(sample, tasks, None, np.random.default_rng(seed))
-            table, labels = problem.statistics.appended(encoder.transform(unseen.X)), unseen.labels(tasks)
+            table = problem.statistics.appended(encoder.transform(unseen.X))
+            labels = unseen.labels(tasks)
             variants = train_variants(problem, self._options(), leader, self._machine(), seed, table, labels, report)
         sampled = f"The ledger worked on a sample of {len(sample):,} rows. " * (len(sample) < len(trained_on))
         return replace(variants, method=sampled + variants.method)

@@ -7,8 +7,9 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from leanfit.data.targets import Task
-from leanfit.estimators.base import TableEstimator, one_or_all
+from leanfit.estimators.base import TableEstimator
 from leanfit.estimators.networks import NetworkEstimator
+from leanfit.estimators.predictor import one_or_all
 
 
 class Regresses(RegressorMixin, TableEstimator):
@@ -30,5 +31,5 @@ class Regresses(RegressorMixin, TableEstimator):
 class LeanRegressor(Regresses, NetworkEstimator):
     """A bag of regularised networks and a linear model, with searched strengths.
 
-    It takes the parameters of `NetworkEstimator` and `TableEstimator`.
+    It takes the parameters of `NetworkEstimator` and `TableParameters`.
     """

@@ -120,7 +120,8 @@ class Rows:
         for task, values, own in zip(tasks.tasks, given.values(), labels.T, strict=False):
             own[:] = task.encode(values)
             if task.classes is not None and not allow_unknown and (unknown := own < 0).any():
-                row, known = (int(self.positions[unknown.argmax()]), ", ".join(map(repr, task.classes[:10].tolist())))
+                row = int(self.positions[unknown.argmax()])
+                known = ", ".join(map(repr, task.classes[:10].tolist()))
                 label = values[unknown][:1].tolist()[0]
                 raise DataError(
                     f"In row {row}, {task.name} is {label!r}, which is not among the model's classes: {known}.", row=row

@@ -31,7 +31,8 @@ class Answers:
     def of(cls, model: TableModel, rows: Rows, table: np.ndarray) -> Self:
         own = model.blend.predict(table, model.tasks)
         linear = own * np.nan if model.linear is None else model.linear.predict(table, model.tasks)
-        each, main = [own, linear, np.broadcast_to(model.constant, own.shape)], range(len(model.tasks.main))
+        each = [own, linear, np.broadcast_to(model.constant, own.shape)]
+        main = range(len(model.tasks.main))
         picks = np.array([[model.picks(predictions, task) for task in main] for predictions in each]).transpose(2, 0, 1)
         return cls(np.stack(each, 1), picks, rows.labels(model.tasks)[:, main], rows.weights, rows.positions)
 
@@ -40,7 +41,9 @@ class Answers:
         return cls(*(np.concatenate([getattr(part, spec.name) for part in parts]) for spec in fields(cls)))
 
     def scores(self, model: TableModel, position: int, method: str) -> Scores:
-        task, rule, known = (model.tasks.tasks[position], model.rules[position], ~np.isnan(self.labels[:, position]))
+        task = model.tasks.tasks[position]
+        rule = model.rules[position]
+        known = ~np.isnan(self.labels[:, position])
         labels, weights = self.labels[known, position], self.weights[known]
 
         def of(which: int) -> dict[str, float]:

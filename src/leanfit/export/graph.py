@@ -33,7 +33,9 @@ class Graph:
         self._outputs.append(self.onnx.helper.make_tensor_value_info(name, self._type(value.dtype), ["rows", *shape]))
 
     def constant(self, values: Any, dtype: Any) -> "Value":
-        array, name, as_tensor = np.asarray(values, dtype), self._fresh_name(), self.onnx.numpy_helper.from_array
+        array = np.asarray(values, dtype)
+        name = self._fresh_name()
+        as_tensor = self.onnx.numpy_helper.from_array
         # A stored position takes twice the bytes of its value, so only a very sparse matrix gains.
         if array.dtype == np.float32 and array.ndim == 2 and 0 < np.count_nonzero(array) < array.size / 4:
             kept = np.flatnonzero(array)

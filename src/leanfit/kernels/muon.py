@@ -27,7 +27,11 @@ def _sum_of_squares(address: int, size: int) -> float:
 
 @helper
 def _combine(target: int, x_factor: float, x: int, y_factor: float, y: int, size: int) -> None:
-    out, xs, ys, a, b = floats_at(target), floats_at(x), floats_at(y), float32(x_factor), float32(y_factor)
+    out = floats_at(target)
+    xs = floats_at(x)
+    ys = floats_at(y)
+    a = float32(x_factor)
+    b = float32(y_factor)
     for i in range(size):
         out[i] = a * xs[i] + b * ys[i]
 

@@ -40,7 +40,11 @@ def _activate(
 ) -> None:
     """Add the bias, apply z·clip(½ + sharpness·z, 0, 1) and dropout in place, and keep the derivative."""
     h, slope, b = floats_at(units), floats_at(slopes), floats_at(bias)
-    cut, kept, sharp, zero, one = (cutoff(rate), float32(1 / (1 - rate)), float32(sharpness), float32(0), float32(1))
+    cut = cutoff(rate)
+    kept = float32(1 / (1 - rate))
+    sharp = float32(sharpness)
+    zero = float32(0)
+    one = float32(1)
     for j in range(width):
         z = h[j] + b[j]
         gate = float32(0.5) + sharp * z
@@ -80,7 +84,9 @@ def _loss_and_gradient(outputs: int, targets: int, size: int, kind: int, weight:
 @helper
 def _scale_rows(source: int, target: int, scale: int, rows: int, width: int) -> None:
     for i in range(rows):
-        row, out, factor = (floats_at(source + 4 * i * width), floats_at(target + 4 * i * width), floats_at(scale)[i])
+        row = floats_at(source + 4 * i * width)
+        out = floats_at(target + 4 * i * width)
+        factor = floats_at(scale)[i]
         for j in range(width):
             out[j] = factor * row[j]
 
@@ -186,7 +192,8 @@ def run_members(
             if len(targets):
                 wanted = np.int64(targets.ctypes.data) + 4 * row * n_out
                 for head in range(len(heads)):
-                    start, weight_here = (4 * heads[head, 0], row_weights[member, row] * head_weights[member, head])
+                    start = 4 * heads[head, 0]
+                    weight_here = row_weights[member, row] * head_weights[member, head]
                     total += _loss_and_gradient(at + start, wanted + start, heads[head, 1], heads[head, 2], weight_here)
             else:
                 for j in range(n_out):

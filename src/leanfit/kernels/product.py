@@ -53,7 +53,8 @@ def _pack_rows(source: int, rows: int, step: int, length: int, target: int, targ
     for row in range((rows + 1) // 2 if bf16 else rows):
         words = words_at(target + 4 * row * target_step)
         if bf16:
-            first, second = words_at(source + 8 * row * step), words_at(source + 4 * (2 * row + 1) * step)
+            first = words_at(source + 8 * row * step)
+            second = words_at(source + 4 * (2 * row + 1) * step)
             if 2 * row + 1 < rows:
                 for column in range(length):
                     words[column] = _pair(first[column], second[column])

@@ -52,15 +52,21 @@ def _store_tile(tile: int, n_rows: int, width: int, bf16: bool, target: int) -> 
 
 
 @helper
-def _through_layers(layers: np.ndarray, x: int, y: int) -> int:
+def _through_layers(layers: np.ndarray, x: int, y: int, n_rows: int) -> int:
     """Returns whichever of the two tiles holds the result."""
     for layer in layers:
         start_tile(layer, y)
         for stretch in range(-(-layer[N_IN] // layer[STRETCH])):
-            add_stretch(layer, stretch, x + stretch * layer[STRETCH] * ROW_BYTES, y)
+            add_stretch(layer, stretch, x + stretch * layer[STRETCH] * ROW_BYTES, y, n_rows)
         activate(layer, y, layer[N_OUT] * TILE)
         x, y = y, x
     return x
+
+
+@helper
+def _rows_a_tile(n_rows: int, n_threads: int) -> int:
+    """Part-filled tiles are less efficient, but better than idle cores."""
+    return TILE if n_rows > n_threads * TILE // 2 else TILE // 2 if n_rows > n_threads * LANES else LANES
 
 
 @team_kernel
@@ -70,13 +76,14 @@ def run_tiles(
 ) -> None:  # fmt: skip
     """`x` and `out` are row-major, both float32 or both bf16. Scratch is two tiles of `widest` features."""
     size, n_in, n_out = 2 if bf16 else 4, layers[0, N_IN], layers[-1, N_OUT]
+    height = _rows_a_tile(n_rows, len(cursors))
     while True:
-        first = TILE * claim(thread, cursors, -(-n_rows // TILE))
+        first = height * claim(thread, cursors, -(-n_rows // height))
         if first < 0:
             break
-        count = min(TILE, n_rows - first)
+        count = min(height, n_rows - first)
         _load_tile(x + size * first * n_in, count, n_in, bf16, scratch)
-        result = _through_layers(layers, scratch, scratch + widest * ROW_BYTES)
+        result = _through_layers(layers, scratch, scratch + widest * ROW_BYTES, count)
         _store_tile(result, count, n_out, bf16, out + size * first * n_out)
 
 
@@ -105,5 +112,5 @@ def run_table_tiles(
             else:
                 for i in range(TILE):
                     row[i] = feature(kind, (column[i] - start) * factor, middle)
-        result = _through_layers(layers, scratch, other)
+        result = _through_layers(layers, scratch, other, count)
         _store_tile(result, count, out.shape[1], bf16, np.int64(out.ctypes.data) + first * out.strides[0])

@@ -61,7 +61,9 @@ def run_convolution(
         start_tile(layer, y)
         for stretch in range(-(-layer[N_IN] // layer[STRETCH])):
             for row in range(min(layer[STRETCH], layer[N_IN] - stretch * layer[STRETCH])):
-                wanted, target, shift = own_sources + tap * ROW_BYTES, scratch + row * ROW_BYTES, shifts[tile, tap]
+                wanted = own_sources + tap * ROW_BYTES
+                target = scratch + row * ROW_BYTES
+                shift = shifts[tile, tap]
                 if shift == SCATTERED:
                     _gather(plane, wanted, target)
                 else:
@@ -69,16 +71,19 @@ def run_convolution(
                 tap += 1
                 if tap == n_taps:
                     plane, tap = plane + 4 * pixels_in, 0
-            add_stretch(layer, stretch, scratch, y)
+            add_stretch(layer, stretch, scratch, y, pixels_out - tile * TILE)
 
-        first, count = 4 * (image * n_out * pixels_out + tile * TILE), min(TILE, pixels_out - tile * TILE)
+        first = 4 * (image * n_out * pixels_out + tile * TILE)
+        count = min(TILE, pixels_out - tile * TILE)
         for channel in range(n_out if residual else 0):
-            sums, extra = floats_at(y + channel * ROW_BYTES), floats_at(residual + first + 4 * channel * pixels_out)
+            sums = floats_at(y + channel * ROW_BYTES)
+            extra = floats_at(residual + first + 4 * channel * pixels_out)
             for i in range(count):
                 sums[i] += extra[i]
         activate(layer, y, n_out * TILE)
         for channel in range(n_out):
-            sums, target = floats_at(y + channel * ROW_BYTES), floats_at(out + first + 4 * channel * pixels_out)
+            sums = floats_at(y + channel * ROW_BYTES)
+            target = floats_at(out + first + 4 * channel * pixels_out)
             for i in range(count):
                 target[i] = sums[i]
 

@@ -3,9 +3,19 @@
 import numpy as np
 from numba import float32
 
-from leanfit.kernels.compile import helper
+from leanfit.kernels.compile import LANES, helper
 from leanfit.kernels.memory import floats_at, integers_at
-from leanfit.kernels.sparse_tiles import GROUP, ROW_BYTES, TILE, sum_blocks, sum_singles
+from leanfit.kernels.sparse_tiles import (
+    GROUP,
+    ROW_BYTES,
+    TILE,
+    sum_blocks,
+    sum_few_blocks,
+    sum_few_singles,
+    sum_half_blocks,
+    sum_half_singles,
+    sum_singles,
+)
 
 # The columns of a layer's row. From BIAS on they are addresses; see `sparse.matrix.SparseMatrix`.
 N_IN, N_OUT, ACTIVATION, STRETCH, IN_BLOCKS = range(5)
@@ -54,18 +64,25 @@ def start_tile(layer: np.ndarray, y: int) -> None:
 
 
 @helper
-def add_stretch(layer: np.ndarray, stretch: int, x: int, y: int) -> None:
+def add_stretch(layer: np.ndarray, stretch: int, x: int, y: int, n_samples: int) -> None:
     """Add what one stretch of the inputs gives. It starts at `x`, and is short enough to stay in L1."""
-    starts, offsets, values, in_blocks = (
-        integers_at(layer[GROUP_STARTS]),
-        layer[OFFSETS],
-        layer[VALUES],
-        layer[IN_BLOCKS],
-    )
+    starts = integers_at(layer[GROUP_STARTS])
+    offsets = layer[OFFSETS]
+    values = layer[VALUES]
+    in_blocks = layer[IN_BLOCKS]
     for group in range(starts[stretch], starts[stretch + 1]):
         record = layer[GROUPS] + 4 * (2 + GROUP) * group
         first, steps = np.int64(integers_at(record)[0]), np.int64(integers_at(record)[1])
-        if in_blocks:
-            sum_blocks(x, offsets + 4 * first, values + 4 * GROUP * first, steps, y, record + 8)
+        inputs, weights = offsets + 4 * first * (1 if in_blocks else GROUP), values + 4 * GROUP * first
+        if n_samples > TILE // 2 and in_blocks:
+            sum_blocks(x, inputs, weights, steps, y, record + 8)
+        elif n_samples > TILE // 2:
+            sum_singles(x, inputs, weights, steps, y, record + 8)
+        elif n_samples > LANES and in_blocks:
+            sum_half_blocks(x, inputs, weights, steps, y, record + 8)
+        elif n_samples > LANES:
+            sum_half_singles(x, inputs, weights, steps, y, record + 8)
+        elif in_blocks:
+            sum_few_blocks(x, inputs, weights, steps, y, record + 8)
         else:
-            sum_singles(x, offsets + 4 * GROUP * first, values + 4 * GROUP * first, steps, y, record + 8)
+            sum_few_singles(x, inputs, weights, steps, y, record + 8)

@@ -57,10 +57,8 @@ def pack_lanes(
                 if position[output] < starts[output + 1] and columns[position[output]] < first + WINDOW:
                     if len(windows):
                         windows[step] = 4 * first
-                        picks[step, lane], values[step, lane] = (
-                            columns[position[output]] - first,
-                            weights[position[output]],
-                        )
+                        picks[step, lane] = columns[position[output]] - first
+                        values[step, lane] = weights[position[output]]
                     position[output] += 1
             step += 1
         step += step % 2
@@ -103,11 +101,15 @@ def _sum_lanes(_: Any, x: Any, windows: Any, picks: Any, values: Any, pairs: Any
 
 @helper
 def _add_columns(layer: np.ndarray, x: int, active: int, n_active: int, y: int) -> None:
-    inputs, outputs, starts, n_out = floats_at(x), floats_at(y), integers_at(layer[COLUMN_STARTS]), layer[N_OUT]
+    inputs = floats_at(x)
+    outputs = floats_at(y)
+    starts = integers_at(layer[COLUMN_STARTS])
+    n_out = layer[N_OUT]
     for i in range(n_active):
         column = integers_at(active)[i]
         value, first, count = inputs[column], starts[column], starts[column + 1] - starts[column]
-        weights, rows = floats_at(layer[COLUMN_VALUES] + 4 * first), halves_at(layer[COLUMN_ROWS] + 2 * first)
+        weights = floats_at(layer[COLUMN_VALUES] + 4 * first)
+        rows = halves_at(layer[COLUMN_ROWS] + 2 * first)
         if count == n_out:
             for output in range(n_out):
                 outputs[output] += value * weights[output]
@@ -137,14 +139,13 @@ def run_rows(scratch: int, layers: np.ndarray, widest: int, source: int, n_rows:
             for column in range(n_in):
                 n_active += inputs[column] != float32(0)
             steps, stored = integers_at(layer[LANE_STARTS]), integers_at(layer[COLUMN_STARTS])[n_in]
-            n_groups, scattered = (
-                -(-n_out // LANES),
-                n_active * (stored / n_in) / (LANES if stored == n_in * n_out else 1),
-            )
+            n_groups = -(-n_out // LANES)
+            scattered = n_active * (stored / n_in) / (LANES if stored == n_in * n_out else 1)
             if steps[n_groups] and _STEP_COST * steps[n_groups] < scattered:
                 for group in range(n_groups):
                     first = np.int64(steps[group])
-                    picks, values = layer[LANE_PICKS] + LANES * first, layer[LANE_VALUES] + 4 * LANES * first
+                    picks = layer[LANE_PICKS] + LANES * first
+                    values = layer[LANE_VALUES] + 4 * LANES * first
                     _sum_lanes(
                         x,
                         layer[LANE_WINDOWS] + 4 * first,

@@ -22,8 +22,8 @@ ROW_BYTES = 4 * TILE
 _HALVES = ir.VectorType(ir.IntType(16), LANES)
 
 
-def _group_sum(inputs_a_step: int) -> Any:
-    """An intrinsic that adds `steps` weighted inputs to each of a group's outputs.
+def _group_sum(inputs_a_step: int, vectors: int) -> Any:
+    """An intrinsic that adds `steps` weighted inputs to the first `vectors` of each of a group's outputs.
 
     A step has one weight for each output, and either an input for each or one for all. `offsets` and `outputs`
     hold byte offsets into the two tiles.
@@ -36,7 +36,7 @@ def _group_sum(inputs_a_step: int) -> Any:
 
             def row(tile: Any, table: Any, number: Any) -> list[Any]:
                 address = builder.add(tile, builder.zext(builder.load(element(builder, table, WORD, number)), INDEX))
-                return [element(builder, address, VECTOR, part) for part in range(_VECTORS)]
+                return [element(builder, address, VECTOR, part) for part in range(vectors)]
 
             places = [row(y, outputs, member) for member in range(GROUP)]
             sums = [[cgutils.alloca_once_value(builder, builder.load(place)) for place in own] for own in places]
@@ -60,7 +60,9 @@ def _group_sum(inputs_a_step: int) -> Any:
     return group_sum
 
 
-sum_singles, sum_blocks = _group_sum(GROUP), _group_sum(1)
+sum_singles, sum_blocks = _group_sum(GROUP, _VECTORS), _group_sum(1, _VECTORS)
+sum_half_singles, sum_half_blocks = _group_sum(GROUP, _VECTORS // 2), _group_sum(1, _VECTORS // 2)
+sum_few_singles, sum_few_blocks = _group_sum(GROUP, 1), _group_sum(1, 1)
 
 
 def _transposition(from_bf16: bool, to_bf16: bool) -> Any:

@@ -33,7 +33,11 @@ def threshold_unit(
 ) -> None:
     """The group threshold under Adam, where each weight has its own limit."""
     w, v, limits = floats_at(weight), floats_at(second), floats_at(scratch)
-    plain, factor, eps, pull, mean_limit = float32(amount), float32(unbias), float32(epsilon), float32(0), float32(0)
+    plain = float32(amount)
+    factor = float32(unbias)
+    eps = float32(epsilon)
+    pull = float32(0)
+    mean_limit = float32(0)
     for i in range(size):
         limits[i] = plain / (math.sqrt(v[i] * factor) + eps) if v[i] > 0 else float32(amount / idle)
         pull += (w[i] / limits[i]) * (w[i] / limits[i])

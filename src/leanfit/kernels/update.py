@@ -99,7 +99,10 @@ def run_update(
             elif operation == MUON:
                 rows, columns = int(n[0]), int(n[1])
                 square = 4 * member * min(rows, columns) ** 2
-                gradient, momentum, gram, root = (at[0] + offset, at[1] + offset, at[2] + square, at[3] + square)
+                gradient = at[0] + offset
+                momentum = at[1] + offset
+                gram = at[2] + square
+                root = at[3] + square
                 muon_step(weight, gradient, momentum, gram, root, rows, columns, amount, n[2], n[3], n[4] > 0, scratch)
             elif amount == 0:
                 continue

@@ -101,10 +101,8 @@ class _Penalty(Regularizer):
         terms = []
         for name, weight in site.parameters.items():
             distance = site.with_members(weight) - site.state[name] if name in site.state else site.with_members(weight)
-            sizes, strength = (
-                size(distance.float() if distance.element_size() < 4 else distance),
-                site.value(site.strengths[name]),
-            )
+            sizes = size(distance.float() if distance.element_size() < 4 else distance)
+            strength = site.value(site.strengths[name])
             if isinstance(strength, Tensor):
                 terms.append((strength * sizes).flatten(1).sum(1))
             else:

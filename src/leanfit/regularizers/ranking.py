@@ -27,7 +27,8 @@ def _groups(weight: np.ndarray, mask: np.ndarray, pattern: str) -> _Groups:
         else:
             starts = np.arange(0, len(weight), BLOCK)
             sizes = np.minimum(len(weight) - starts, BLOCK)[:, None]
-            energies, alive = np.add.reduceat(squares, starts) / sizes.astype(np.float32), mask[::BLOCK] > 0
+            energies = np.add.reduceat(squares, starts) / sizes.astype(np.float32)
+            alive = mask[::BLOCK] > 0
     costs = np.broadcast_to(sizes, alive.shape)[alive] if pattern == "block" else None
     total = len(weight) if pattern == "neuron" else weight.size
     return _Groups(np.nan_to_num(energies[alive], copy=False), costs, alive, total)

@@ -204,11 +204,9 @@ class Run:
 
     def keep(self, members: np.ndarray) -> None:
         """Go on with only these members, after the model and the optimiser have been cut down to them."""
-        self.alive, self.stopped, self.member_keys = (
-            self.alive[members],
-            self.stopped[members],
-            self.member_keys[members],
-        )
+        self.alive = self.alive[members]
+        self.stopped = self.stopped[members]
+        self.member_keys = self.member_keys[members]
         for site in self.sites:
             site.state.update({name: tensor[torch.from_numpy(members)] for name, tensor in site.state.items()})
         self._stepper.plan()

@@ -69,7 +69,9 @@ class EarlyStopping(Regularizer):
         settled = site.run.settled()
         losses = np.where(np.isfinite(values) & settled, values if self.mode == "min" else -values, np.inf)
         improved, gained = losses < best, losses < last_gain - site.value(self.min_gain)
-        best[improved], best_step[improved], last_gain[gained] = (losses[improved], site.run.step, losses[gained])
+        best[improved] = losses[improved]
+        best_step[improved] = site.run.step
+        last_gain[gained] = losses[gained]
         checks += 1
         waited[:] = np.where(gained | ~settled, 0, waited + 1)
         for name, tensor in self._tensors(site).items():

@@ -82,10 +82,8 @@ class _GroupThreshold(_GroupEdit):
         if not self.scratch_floats:
             return None
         size = self.step_size()
-        amount, numbers = (
-            size.rate * self.strength(),
-            (self.scratch_floats, size.unbias, size.epsilon, size.idle_epsilon),
-        )
+        amount = size.rate * self.strength()
+        numbers = (self.scratch_floats, size.unbias, size.epsilon, size.idle_epsilon)
         if size.second_moment is None:
             return Instruction(GROUP_THRESHOLD, amount, (), numbers)
         return Instruction(ADAPTIVE_GROUP_THRESHOLD, amount, [size.second_moment], numbers)

@@ -98,7 +98,8 @@ def class_plots(predictions: ClassPredictions) -> list[Plot]:
         subject = f"the probability of “{classes[positive]}”"
     else:
         shown = diagnostics.commonest_classes(predictions, len(COLOURS)).tolist()
-        happened, stated = truth == predicted, predictions.probabilities[np.arange(len(truth)), predicted]
+        happened = truth == predicted
+        stated = predictions.probabilities[np.arange(len(truth)), predicted]
         subject = "the probability of the predicted class"
     present = [index for index in shown if (truth == index).any()]
     plots = [_precision_recall_plot(predictions, present)] if present else []

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from leanfit.hardware import own_scratch, spread
+from leanfit.kernels.compile import LANES
 from leanfit.kernels.sparse_chain import run_table_tiles, run_tiles
 from leanfit.kernels.sparse_rows import rows_scratch_floats, run_rows
 from leanfit.kernels.sparse_tiles import TILE
@@ -28,8 +29,7 @@ class Chain:
         return Chain, (self.matrices,)
 
     def _threads(self, n_rows: int) -> int:
-        n_tiles = -(-n_rows // TILE)
-        return min(n_tiles, 1 + n_tiles * self.work_a_tile // WORTH_A_THREAD)
+        return min(-(-n_rows // LANES), 1 + n_rows * self.work_a_tile // TILE // WORTH_A_THREAD)
 
     def tiles(self, x: int, n_rows: int, bf16: bool, out: int) -> None:
         arguments = self.layers, self._widest, x, n_rows, bf16, out

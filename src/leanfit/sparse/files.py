@@ -119,7 +119,9 @@ def _record_sizes(module: Any, weight: Tensor) -> None:
 
 def load_sparse(model: _Model, path: str | Path) -> _Model:
     """Load a file from `save_sparse` into `model`, and return it. Layers are narrowed to fit a shrunk model's."""
-    (state, packed), own, layers = _read(Path(path)), model.state_dict(keep_vars=True), dict(model.named_modules())
+    (state, packed) = _read(Path(path))
+    own = model.state_dict(keep_vars=True)
+    layers = dict(model.named_modules())
     for name in state.keys() - own.keys():  # `shrink` gives a bias to a layer that takes over a constant.
         layer = layers.get(name.rpartition(".")[0])
         if name.rpartition(".")[2] == "bias" and isinstance(layer, nn.Linear | nn.modules.conv._ConvNd):

@@ -61,7 +61,8 @@ class SparseMatrix:
         kept = np.ascontiguousarray(weight.T != 0)
         kept |= kept.mean() > 0.2  # Vectors get through a whole column sooner than scalars through a fifth.
         self.column_starts = np.append(0, kept.sum(1).cumsum()).astype(np.int32)
-        self.column_rows, self.column_values = np.nonzero(kept)[1].astype(np.uint16), weight.T[kept].astype(np.float32)
+        self.column_rows = np.nonzero(kept)[1].astype(np.uint16)
+        self.column_values = weight.T[kept].astype(np.float32)
 
     def _pack_lanes(self, weight: np.ndarray) -> None:
         padded = np.pad(weight.astype(np.float32), [(0, -self.n_out % LANES), (0, 0)])

@@ -15,7 +15,8 @@ from torch.nn.utils import prune
 
 from leanfit.kernels.sparse_layer import GELU, IDENTITY, LEAKY_RELU
 from leanfit.regularizers.topk import KeepLargest
-from leanfit.sparse.layers import FastConv2d, FastLinear, FastMaxPool2d
+from leanfit.sparse.convolution import FastConv2d, FastMaxPool2d
+from leanfit.sparse.linear import FastLinear
 from leanfit.sparse.matrix import MAX_OUTPUTS, SparseMatrix
 
 _IDLE = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Identity)
@@ -65,10 +66,8 @@ def _matrix(layer: Any, norm: Any = None, activation: tuple[int, float] = (IDENT
     bias = torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach()
     if norm is not None:
         factor = (norm.running_var.double() + norm.eps).rsqrt() * (1 if norm.weight is None else norm.weight.detach())
-        weight, bias = (
-            weight * factor[:, None],
-            (bias - norm.running_mean) * factor + (0 if norm.bias is None else norm.bias.detach()),
-        )
+        weight = weight * factor[:, None]
+        bias = (bias - norm.running_mean) * factor + (0 if norm.bias is None else norm.bias.detach())
     return SparseMatrix(weight.numpy().astype(np.float32), bias.numpy(), *activation)
 
 

@@ -111,7 +111,8 @@ def _narrow(model: nn.Module, name: str, examples: list[Any]) -> bool:
         )
     if root not in graph.module2node:
         return False
-    n_channels, prune_outputs = graph.get_out_channels(root), graph.get_pruner_of_module(root).prune_out_channels
+    n_channels = graph.get_out_channels(root)
+    prune_outputs = graph.get_pruner_of_module(root).prune_out_channels
     values, silent, readers = _constant_inputs(model, examples), np.ones(n_channels, bool), []
     for item in graph.get_pruning_group(root, prune_outputs, list(range(n_channels))):
         layer, own, channels = item.dep.target.module, np.array(item.idxs), np.array(item.root_idxs)

@@ -104,7 +104,8 @@ def _versions(
             try:
                 _choose_ways(fast, example, rough)
                 found = answers(fast, example)
-                fast.max_error, fast.rms_error = difference(found, expected), typical_difference(found, expected)
+                fast.max_error = difference(found, expected)
+                fast.rms_error = typical_difference(found, expected)
             except (RuntimeError, TypeError, ValueError, AttributeError, LookupError):
                 continue  # The model's own code looks inside a module that was replaced, or has no bf16 form.
             if fast.max_error <= _EXACT or (rough and fast.max_error < 1 and fast.rms_error <= (tolerance or 0)):

@@ -108,7 +108,8 @@ def summary(model: nn.Module, example: Any) -> Summary:
                 rows.append((own, size, 1 - matrix.nonzeros / size, done, skipped, stored(own), spent, way + fused))
         else:
             weights = list(_matrices(layer).values())
-            size, kept = sum(own.numel() for own in weights), sum(int(own.count_nonzero()) for own in weights)
+            size = sum(own.numel() for own in weights)
+            kept = sum(int(own.count_nonzero()) for own in weights)
             counted = isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d) and calls[layer]
             done = sum(size * y.numel() // len(weights[0]) for _, y in calls[layer]) if counted else np.nan
             reason = why_unsupported(layer) or "dense is faster, or the model's code needs it"

@@ -37,11 +37,13 @@ class History:
 
     def add(self, run: Run, training: Any, validation: Any) -> None:
         rows = np.full((2, 1, run.size), np.nan)
-        rows[0, 0, run.alive], rows[1, 0, run.alive] = training, np.nan if validation is None else validation
+        rows[0, 0, run.alive] = training
+        rows[1, 0, run.alive] = np.nan if validation is None else validation
         self.steps.append(run.step)
         self.settled[run.alive] = run.settled()
         self.all_settled &= bool(self.settled.all())
-        self.training, self.validation = (np.vstack([self.training, rows[0]]), np.vstack([self.validation, rows[1]]))
+        self.training = np.vstack([self.training, rows[0]])
+        self.validation = np.vstack([self.validation, rows[1]])
         self.diverged[run.alive] |= ~np.isfinite(training)
 
     def curve(self, members: Any = (0,)) -> Curve:

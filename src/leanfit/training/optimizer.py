@@ -79,7 +79,9 @@ class _AdamStep(_Step):
     def apply(self) -> None:
         if self.weight.grad is None:
             return
-        (beta1, beta2), step, gradient = self.group["betas"], self.state["step"], self.weight.grad.to_dense()
+        (beta1, beta2) = self.group["betas"]
+        step = self.state["step"]
+        gradient = self.weight.grad.to_dense()
         mean = self.state["exp_avg"].lerp_(gradient, 1 - beta1) / (1 - beta1**step)
         square = self.state["exp_avg_sq"].lerp_(gradient.square(), 1 - beta2) / (1 - beta2**step)
         self.weight -= along_members(learning_rate(self.group), mean) * mean / (square.sqrt() + self.group["eps"])

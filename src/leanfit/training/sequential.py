@@ -104,9 +104,7 @@ class FusedSequential:
         kind = _KINDS.get(loss)
         if (arrays := self._arrays(batch, kind)) is None:
             return None
-        outputs, targets = (
-            torch.from_numpy(self._perceptrons(size).outputs(arrays[0], None, False)),
-            torch.from_numpy(arrays[1]),
-        )
+        outputs = torch.from_numpy(self._perceptrons(size).outputs(arrays[0], None, False))
+        targets = torch.from_numpy(arrays[1])
         totals = head_losses(outputs, targets, np.array([[0, targets.shape[1], kind]])).mean((1, 2))
         return totals if kind == CROSS_ENTROPY else totals / targets.shape[1]

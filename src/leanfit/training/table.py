@@ -79,10 +79,13 @@ class TablePopulation(Population):
         if "augment" in run.needs:
             run.row_weights = torch.from_numpy(weights)
             rows_first, mixed = run.augment((torch.from_numpy(x).transpose(0, 1), torch.from_numpy(targets)))
-            x, targets, weights = rows_first.transpose(0, 1).numpy(), mixed.numpy(), run.row_weights.numpy()
+            x = rows_first.transpose(0, 1).numpy()
+            targets = mixed.numpy()
+            weights = run.row_weights.numpy()
         losses: np.ndarray | Tensor
         if self.fused:
-            masks, head_weights = [layer.input_masks for layer in self.network.stack], self.head_weights[run.alive]
+            masks = [layer.input_masks for layer in self.network.stack]
+            head_weights = self.head_weights[run.alive]
             losses = self.network.fused().backward(x, weights, masks, targets, self.heads, head_weights, self.bf16)
         else:
             losses = self._plain_backward(x, weights, targets, self.head_weights[run.alive])

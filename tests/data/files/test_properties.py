@@ -26,7 +26,8 @@ def random_table(rng):
 
 def in_random_dialect(table, rng):
     marks = str.maketrans(".,", rng.choice([".,", ",."]))
-    price, day = (rng.choice(["{:.2f}", "{:,.2f}", "{:,.2f} €"]), rng.choice(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y"]))
+    price = rng.choice(["{:.2f}", "{:,.2f}", "{:,.2f} €"])
+    day = rng.choice(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y"])
     spell = {float: lambda x: price.format(x).translate(marks), datetime: lambda x: x.strftime(day)}
     text = io.StringIO()
     writer = csv.writer(

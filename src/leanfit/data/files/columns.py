@@ -63,7 +63,11 @@ class _Column:
     def __init__(
         self, name: str, table: Cells, options: ReadOptions, stored: ColumnFormat | None, notes: list[str]
     ) -> None:
-        self.name, self.table, self.options, self.stored, self.notes = name, table, options, stored, notes
+        self.name = name
+        self.table = table
+        self.options = options
+        self.stored = stored
+        self.notes = notes
         # What the other columns showed, each beside its format from training. None until they are read.
         self.neighbours: list[tuple[ColumnFormat, ColumnFormat | None]] | None = None
 

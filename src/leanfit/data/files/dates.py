@@ -47,7 +47,8 @@ def _parse_date(text: str, day_first: bool) -> datetime | None:
     elif year_last:
         day, month, year = parts if day_first else (parts[1], parts[0], parts[2])
     else:
-        (day, year), month = parts, next(str(number) for name, number in _MONTHS.items() if name in named)
+        (day, year) = parts
+        month = next(str(number) for name, number in _MONTHS.items() if name in named)
     if len(year) == 2:
         year = ("20" if year < "69" else "19") + year  # as POSIX has it
     hours = int(hour or 0) % 12 + 12 * (half == "pm") if half else int(hour or 0)
