@@ -73,7 +73,7 @@ class Mnist:
 
 def dropout(data: Mnist) -> None:
     data.trained("large, plain, 30 epochs", LARGE, 30)
-    data.trained("large, dropout and decay, 60 epochs", LARGE, 60, Dropout(0.5, 0.2), WeightDecay(0.2))
+    data.trained("large, dropout and decay, 60 epochs", LARGE, 60, Dropout(0.5, 0.2), WeightDecay(0.1))
 
 
 def pruning(data: Mnist) -> None:

@@ -56,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--model", default="microsoft/resnet-18")
-    parser.add_argument("--sparsities", default="0.8,0.9,0.95")
+    parser.add_argument("--sparsities", default="0.8,0.9")
     parser.add_argument("--epochs", type=int, default=4)
     args = parser.parse_args()
     warnings.simplefilter("ignore")

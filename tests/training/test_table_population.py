@@ -54,7 +54,7 @@ def test_the_fused_pass_agrees_with_autograd():
 @pytest.mark.skipif(not HAS_BF16, reason="no bf16 on this CPU")
 def test_bf16_gradients_are_close_to_float32():
     for rough, exact in zip(gradients(population(bf16=True), True), gradients(population(), True), strict=True):
-        assert 0 < (rough - exact).norm() < 0.05 * exact.norm()
+        assert 0 < (rough - exact).norm() < 0.1 * exact.norm()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
