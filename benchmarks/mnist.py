@@ -86,7 +86,7 @@ def pruning(data: Mnist) -> None:
 
 def penalties(data: Mnist) -> None:
     data.trained("large, L1 alone", LARGE, 15, leanfit.L1(1.5e-5))
-    strength = leanfit.Ramp(8e-4, 5e-5)
+    strength = leanfit.Ramp(6.5e-4, 5e-5)
     # Without the second, the last layer would grow to make up for many small neurons.
     both_sides = leanfit.GroupLasso(strength, on=["0", "2"]), leanfit.GroupLasso(strength, by="inputs", on="4")
     model = data.trained("large, GroupLasso alone", LARGE, 24, *both_sides)

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from tables import QUICK
 
-from leanfit.cli.demos import EXAMPLES, bagging, l1_vs_l2, polynomial, run_demo
+from leanfit.cli.choosing import Wishes
+from leanfit.cli.demos import EXAMPLES, bagging, l1_vs_l2, polynomial, run_demo, table
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -9,6 +11,12 @@ def test_each_example_prints_numbers_and_draws(tmp_path, capsys, name):
     run_demo(name, tmp_path)
     assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
     assert sum(character.isdigit() for character in capsys.readouterr().out.split("Drew")[0]) > 12
+
+
+def test_the_table_demo_leaves_a_report_in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "Wishes", lambda parameters: Wishes(parameters | QUICK))
+    run_demo("table", tmp_path / "new")
+    assert "early stopping" in (tmp_path / "new/model/report.html").read_text()
 
 
 def test_the_polynomial_reaches_the_closed_form():

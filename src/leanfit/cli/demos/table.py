@@ -9,10 +9,13 @@ from leanfit.cli.inputs import Roles
 from leanfit.cli.printing import say
 from leanfit.cli.train import Sources, train_on_file
 from leanfit.data.files import ReadOptions, write_table
+from leanfit.storage.folder import check_destination
 
 
 def run(out: Path) -> None:
     data, path = load_breast_cancer(as_frame=True), out / "breast_cancer.csv"
+    check_destination(out / "model")
+    out.mkdir(parents=True, exist_ok=True)
     write_table(data.data.assign(diagnosis=data.target_names[data.target]), path)
     say(f"leanfit train {path} --target diagnosis --out {out / 'model'}\n")
     train_on_file(
