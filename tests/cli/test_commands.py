@@ -158,6 +158,7 @@ def test_leaks_and_repeated_subjects_are_pointed_out(run, home):
         (None, "train train.csv --target churned --out .", "not a leanfit model"),
         (None, "predict model new.csv --out new.csv", "would replace the input"),
         (None, "predict modle new.csv", "Did you mean 'model'"),
+        (None, "train train.csv --target churned --test train.csv", "test rows are training rows"),
         (None, "demo nothing", "no demo"),
         ("a,y\n", "train bad.csv --target y", "no data rows"),
         ("a,y\n1,u\n2,u\n3,u\n", "train bad.csv --target y", "only one class"),

@@ -35,7 +35,7 @@ EFFORTS = {
         Shape((128, 128), 48, 5, 9, {0.15: 0.6, 0.4: 0.6}),
         Shape((128, 128, 128), 10, 5, 9, {0.15: 0.6, 0.4: 0.6}),
     ],
-    # More settings and more folds pay. Wider networks and longer schedules do not.
+    # More settings and folds, since wider networks and longer schedules gave no lower loss.
     "thorough": [
         Shape((128, 128), 48, 8, 12, {0.25: 0.6, 0.5: 0.6}),
         Shape((128, 128, 128), 10, 8, 12, {0.25: 0.6, 0.5: 0.6}),

@@ -8,6 +8,7 @@ import pandas as pd
 from leanfit.data.copies import join_copies
 from leanfit.data.encoder import Encoder
 from leanfit.data.targets import Tasks
+from leanfit.errors import DataError
 from leanfit.estimators.rows import Rows
 from leanfit.networks.features import sample_rows
 
@@ -77,6 +78,10 @@ def hazards(rows: Rows, encoder: Encoder, tasks: Tasks, test: Rows | None) -> li
     found = []
     if test is not None:
         both = np.vstack([encoder.transform(rows.X), encoder.transform(test.X)])
+        if np.array_equal(both[: len(rows)], both[len(rows) :], equal_nan=True):
+            main = [own.labels(tasks)[:, : len(tasks.main)] for own in (rows, test)]
+            if np.array_equal(main[0], main[1], equal_nan=True):
+                raise DataError("The test rows are training rows. Give other rows, or no --test.")
         groups = join_copies(both, np.arange(len(both)))
         if (n_seen := int(np.isin(groups[len(rows) :], groups[: len(rows)]).sum())) > 0.01 * len(test):
             found.append(
