@@ -70,8 +70,9 @@ def fit_combiner(bag: MixedBag, combine: str, problem: Problem, evidence: Eviden
 def _from_those_left_out(bag: MixedBag, problem: Problem, evidence: Evidence) -> np.ndarray:
     """Where the chosen member trained on the row, its model's other copies stand in, and failing those, all."""
     chosen = np.broadcast_to(bag.row_weights(problem.table[evidence.rows]), evidence.left_out.shape)
-    same_model = (bag.model_of[:, None] == bag.model_of) @ chosen
-    own_model = np.maximum((bag.model_of[:, None] == bag.model_of) @ evidence.left_out.astype(float), 1)
+    copies = bag.model_of[:, None] == bag.model_of
+    same_model = copies @ chosen
+    own_model = np.maximum(copies @ evidence.left_out.astype(float), 1)
     # A model's weight goes to however many of its copies left the row out, where the combiner gave it one.
     weights = evidence.left_out * (chosen if bag.vote or np.ptp(chosen) == 0 else same_model / own_model)
     if bag.selector is not None:

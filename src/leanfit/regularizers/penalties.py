@@ -152,30 +152,8 @@ class L1(_Penalty):
 
 
 @dataclass(frozen=True, repr=False)
-class L2(_Penalty):
-    """Ω = ½‖w‖², added to the loss by `run.penalty()`.
-
-    Args:
-        strength: θ.
-        toward: "initial" pulls to the weights that the model had when it was attached.
-    """
-
-    def start(self, site: Site) -> None:
-        super().start(site)
-        _warn_of_double_decay(site)
-
-    def penalty(self, site: Site) -> Tensor:
-        return self._total(site, torch.square) / 2
-
-
-@dataclass(frozen=True, repr=False)
-class WeightDecay(_Penalty):
-    """w ← (1 − ηθ)w at each step, apart from the gradient. Under plain SGD it equals `L2`.
-
-    Args:
-        strength: θ.
-        toward: "initial" pulls to the weights that the model had when it was attached.
-    """
+class _SquaredPenalty(_Penalty):
+    """Ω = ½‖w‖², however it is applied."""
 
     def start(self, site: Site) -> None:
         super().start(site)
@@ -183,6 +161,29 @@ class WeightDecay(_Penalty):
 
     def measure(self, site: Site) -> Tensor:
         return self._total(site, torch.square) / 2
+
+
+@dataclass(frozen=True, repr=False)
+class L2(_SquaredPenalty):
+    """Ω = ½‖w‖², added to the loss by `run.penalty()`.
+
+    Args:
+        strength: θ.
+        toward: "initial" pulls to the weights that the model had when it was attached.
+    """
+
+    def penalty(self, site: Site) -> Tensor:
+        return self.measure(site)
+
+
+@dataclass(frozen=True, repr=False)
+class WeightDecay(_SquaredPenalty):
+    """w ← (1 − ηθ)w at each step, apart from the gradient. Under plain SGD it equals `L2`.
+
+    Args:
+        strength: θ.
+        toward: "initial" pulls to the weights that the model had when it was attached.
+    """
 
     def edits(self, site: Site) -> Iterable[Edit]:
         return [_Shrink(site, name) for name in site.parameters]
