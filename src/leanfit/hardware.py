@@ -5,9 +5,11 @@ import multiprocessing
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -108,11 +110,26 @@ def serial_blas() -> Iterator[None]:
                 _serial_limit.restore_original_limits()
 
 
+@dataclass(frozen=True)
+class Machine:
+    """Where to train, and the `time.monotonic` by which to end."""
+
+    device: torch.device
+    bf16: bool
+    deadline: float | None = None
+
+    def share(self, fraction: float) -> "Machine":
+        """With this fraction of the time that is left."""
+        now = time.monotonic()
+        return self if self.deadline is None else replace(self, deadline=now + fraction * (self.deadline - now))
+
+
 def choose_device(device: str | torch.device) -> torch.device:
+    """With "auto", a CUDA GPU where there is one."""
     try:
-        chosen = torch.device(device)
+        chosen = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device)
     except (RuntimeError, TypeError) as error:
-        raise SettingError(f"device must be 'cpu' or 'cuda', got {device!r}.") from error
+        raise SettingError(f"device must be 'auto', 'cpu' or 'cuda', got {device!r}.") from error
     if chosen.type == "cuda" and not torch.cuda.is_available():
         raise SettingError("device is 'cuda', but PyTorch sees no CUDA GPU. Use device='cpu'.")
     return chosen

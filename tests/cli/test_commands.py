@@ -9,7 +9,6 @@ from sklearn.metrics import log_loss, roc_auc_score
 from tables import customers
 
 import leanfit
-from leanfit.cli.main import main
 
 QUICK = "--effort fast --no-ablate"
 
@@ -22,20 +21,6 @@ def home(tmp_path_factory):
         frame = X.assign(id=[f"{row:05}" for row in range(rows)], churned=label, spend=number)
         frame.to_csv(folder / f"{name}.csv", index=False)
     return folder
-
-
-@pytest.fixture
-def run(home, monkeypatch, capsys):
-    def run(line, fails=False):
-        monkeypatch.chdir(home)
-        monkeypatch.setattr(sys, "argv", ["leanfit", *line.split()])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        printed = capsys.readouterr()
-        assert bool(ended.value.code) == fails, printed.err
-        return printed
-
-    return run
 
 
 @pytest.fixture

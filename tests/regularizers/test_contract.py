@@ -36,6 +36,7 @@ PARTS = [
     lf.EarlyStopping(50), lf.WeightAverage(0.8), lf.Noise(0.5), lf.Cutout(), lf.Swap(0.3),
     lf.LabelSmoothing(n_classes=3), lf.Mixup(1.0, n_classes=3), lf.CutMix(n_classes=3),
     lf.Augment(lambda batch: (batch[0].flip(-1), batch[1]), per_row=True), lf.SoftShare(1.0, "3", "4"),
+    lf.Flip(), lf.Shift(0.25), lf.Rotate(30), lf.ResizedCrop(), lf.Colour(0.5),
     Prune(0.7), Prune(0.7, "block"), Prune(0.5, "neuron"), TopK(0.5, permanent=False),
 ]  # fmt: skip
 each_part = pytest.mark.parametrize("part", PARTS, ids=lambda part: type(part).__name__)

@@ -14,6 +14,7 @@ from leanfit.estimators.bags import BagClassifier, BagRegressor
 from leanfit.estimators.base import TableEstimator
 from leanfit.estimators.classifier import LeanClassifier
 from leanfit.estimators.multitask import LeanMultiTask
+from leanfit.estimators.pictures.classifier import LeanImageClassifier
 from leanfit.estimators.regressor import LeanRegressor
 
 _FOR_NETWORKS = ("effort", "sparsity", "noise", "mixup", "swap")
@@ -28,6 +29,7 @@ class Wishes:
     members: list[str] = field(default_factory=list)
     ablate: bool = True
     cluster: str | None = None
+    resume: bool = False
 
 
 def _are_classes(file: TrainingFile, asked: list[str]) -> dict[str, bool]:
@@ -65,6 +67,21 @@ def choose_estimator(file: TrainingFile, wishes: Wishes) -> TableEstimator:
     members = [kind(**net) if name == "net" and net else name for name in wishes.members]
     kind = BagClassifier if kind is LeanClassifier else BagRegressor
     return kind(members, **{"cv": 5, "combine": "greedy"} | parameters)
+
+
+def for_pictures(wishes: Wishes) -> LeanImageClassifier:
+    parameters = dict(wishes.parameters)
+    if parameters.get("mixup") == "auto":
+        parameters["mixup"] = 0.2
+    if parameters.pop("cv", None):
+        raise SettingError("--bootstrap is for tables. For a bag of networks, give --effort thorough.")
+    if strangers := sorted(parameters.keys() & {"noise", "swap"}):
+        raise SettingError(f"--augment {strangers[0]} is for tables. Pictures are augmented by default.")
+    if wishes.members:
+        import_extra("skops.io", "bags")
+    elif "combine" in parameters:
+        raise SettingError("--combine needs --members.")
+    return LeanImageClassifier(**parameters, members=wishes.members or None)
 
 
 @contextmanager

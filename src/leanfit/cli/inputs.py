@@ -1,14 +1,20 @@
-"""A file's columns in their roles: inputs, target, groups, time and weights."""
+"""What the commands read: a file's columns in their roles, or pictures for a saved model."""
 
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from leanfit.data.files import ColumnFormat, ReadOptions, Table, find_column, find_columns, open_table
+from leanfit.data.pictures.finding import scoring_part
+from leanfit.data.pictures.store import Pictures
 from leanfit.errors import DataError, SettingError
+from leanfit.estimators.pictures.predicting import labelled_rows, read_pictures
+from leanfit.estimators.pictures.reader import PictureEncoder
 from leanfit.estimators.rows import Rows
 from leanfit.estimators.saving import Saved
+from leanfit.report.progress import progress_bar
 
 
 @dataclass(frozen=True)
@@ -112,3 +118,27 @@ def read_test_file(
         formats[name] = saved.formats.get(task.name, ColumnFormat("number" if is_number else "text"))
     formats |= {} if weight is None else {weight: ColumnFormat("number")}
     return read_labelled_file(source, options, formats, saved.model.encoder.names, Roles(targets, weight=weight))
+
+
+def is_for_pictures(saved: Saved, **for_tables: Any) -> bool:
+    """`for_tables` are the options that a model of pictures must refuse."""
+    if (found := isinstance(saved.model.encoder, PictureEncoder)) and (
+        given := [k for k, v in for_tables.items() if v]
+    ):
+        raise SettingError(f"--{given[0]} is for tables, and this model was trained on pictures.")
+    return found
+
+
+def pictures_for(saved: Saved, items: Any) -> Pictures:
+    with progress_bar() as progress:
+        return read_pictures(saved.model, items, "auto", saved.parameters.get("precision", "auto"), progress)
+
+
+def read_test_pictures(folder: str, saved: Saved) -> tuple[Rows, list[str]]:
+    """The pictures to score on, and a sentence for each that was left out."""
+    listing, task = scoring_part(folder), saved.model.tasks.tasks[0]
+    assert listing.labels is not None and task.classes is not None
+    if (unknown := task.encode(listing.labels) < 0).any():
+        known = ", ".join(map(repr, task.classes[:10].tolist()))
+        raise DataError(f"{folder} has the class {listing.labels[unknown][0]!r}, and the model's are {known}.")
+    return labelled_rows(pictures_for(saved, listing.items), listing.labels)

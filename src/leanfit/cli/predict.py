@@ -3,17 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from leanfit.cli.inputs import input_formats, naming_lines
+from leanfit.cli.inputs import input_formats, is_for_pictures, naming_lines, pictures_for
 from leanfit.cli.printing import complain
-from leanfit.data.columns import spelling
 from leanfit.data.files import ReadOptions, open_table, write_table
+from leanfit.data.pictures.finding import list_pictures
 from leanfit.ensembles.decisions import Decision
-from leanfit.errors import SettingError
+from leanfit.errors import DataError, SettingError
 from leanfit.estimators.model import TableModel
-from leanfit.estimators.saving import read_model
+from leanfit.estimators.pictures.predicting import predictions_of
+from leanfit.estimators.saving import Saved, read_model
 
 
 def with_threshold(model: TableModel, threshold: float | None) -> TableModel:
@@ -36,17 +36,15 @@ def _check_output(out: str, source: str, folder: Path) -> None:
         raise SettingError(f"--out would replace {out}, which is part of the model. Choose another name.")
 
 
-def _output_columns(model: TableModel, predictions: np.ndarray, coverage: float | None) -> dict[str, np.ndarray]:
-    written = {}
-    for position, task in enumerate(model.tasks.main):
-        prefix = f"{task.name}_" if len(model.tasks.main) > 1 else ""
-        written[f"{prefix}prediction"] = model.answers(predictions, position)
-        if task.classes is not None:
-            for label, probabilities in zip(task.classes, model.of_task(predictions, position).T, strict=True):
-                written[f"{prefix}probability_{spelling(label)}"] = probabilities
-        elif coverage is not None:
-            written[f"{prefix}low"], written[f"{prefix}high"] = model.interval(predictions, position, coverage).T
-    return written
+def _predict_pictures(saved: Saved, model: TableModel, source: str, out: str) -> None:
+    frame = predictions_of(model, pictures_for(saved, list_pictures(source).items))
+    write_table(frame, out)
+    for name, why in frame.dropna(subset="problem")[["file", "problem"]].itertuples(index=False):
+        complain(f"Warning: {name} has no prediction: {why}.")
+    if frame.problem.notna().all():
+        raise DataError("No picture can be read. This model was trained on pictures.")
+    if out != "-":
+        complain(f"Wrote {len(frame):,} predictions to {out}.")
 
 
 def predict_file(
@@ -63,10 +61,13 @@ def predict_file(
     model = with_threshold(saved.model, threshold)
     if coverage is not None and all(task.classes is not None for task in model.tasks.main):
         raise SettingError("--interval needs a model that predicts a number.")
+    if is_for_pictures(saved, keep=keep):
+        _predict_pictures(saved, model, source, out)
+        return
     table = open_table(source, options, formats=input_formats(saved), verbatim=keep)
     with naming_lines(source, table):
         predictions = model.predict(table.frame.reindex(columns=model.encoder.names))
-    written = _output_columns(model, predictions, coverage)
+    written = model.columns(predictions, coverage)
     if clash := [name for name in table.verbatim.columns if name in written]:
         raise SettingError(f"--keep {clash[0]!r} has the name of a column that predict writes. Rename it.")
     write_table(pd.concat([table.verbatim, pd.DataFrame(written)], axis=1), out)

@@ -16,13 +16,14 @@ from leanfit.report.verdict import METRIC_LABELS, format_score
 
 
 def predictions_to_plot(
-    model: TableModel, answers: Answers, lines: np.ndarray, position: int = 0
+    model: TableModel, answers: Answers, lines: np.ndarray | None, position: int = 0
 ) -> ClassPredictions | NumberPredictions:
     task = model.tasks.tasks[position]
     rule = model.rules[position]
     known = ~np.isnan(answers.labels[:, position])
     predictions, labels = answers.predictions[known, 0], answers.labels[known, position]
     if task.classes is None:
+        assert lines is not None
         names = [f"line {line}" for line in lines[answers.positions[known]]]
         return NumberPredictions(task.mean + task.spread * labels, model.answers(predictions, position), names)
     positive, threshold = (rule.positive, rule.threshold) if isinstance(rule, Decision) else (None, None)
@@ -38,6 +39,7 @@ def bag_parts(search: list[dict[str, Any]]) -> list[BagPart]:
         strengths = {
             label: record[name] for name, label in REGULARIZERS.items() if record.get(name) and name != "early_stopping"
         }
+        strengths |= record.get("strengths", {})
         if record["member"] == "network":
             strengths |= {"learning rate": record["learning_rate"], "step kept": f"{record['kept_step']:,}"}
             strengths |= {"columns used": str(record["columns"])} if record["columns"] else {}

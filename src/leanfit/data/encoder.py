@@ -10,6 +10,7 @@ import pandas as pd
 import scipy.sparse
 
 from leanfit.data.columns import LARGEST, Column, DateColumn, NumberColumn, fit_column
+from leanfit.data.lazy import LazyTable
 from leanfit.errors import DataError, did_you_mean
 
 MAX_COLUMNS = 100_000
@@ -28,6 +29,8 @@ def as_table(X: Any) -> Any:
         X = X.to_pandas()
     elif scipy.sparse.issparse(X):
         X = scipy.sparse.csr_array(X)
+    elif isinstance(X, LazyTable):
+        return X
     elif not isinstance(X, pd.DataFrame):
         X = as_array(X)
     if X.ndim != 2:
@@ -102,6 +105,10 @@ class Encoder:
         if not numbers or len(numbers) < len(used):
             return None
         return np.array([c.centre for c in numbers]), np.array([1 / c.spread if c.spread else 0 for c in numbers])
+
+    def blank(self) -> np.ndarray:
+        """The compact table of one row with no values."""
+        return self.transform(np.full((1, len(self.names)), None))
 
     def transform(self, X: Any, spare_columns: int = 0) -> np.ndarray:
         """The compact table, with room on the right for `spare_columns` more."""

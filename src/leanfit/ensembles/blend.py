@@ -63,6 +63,16 @@ class Blend:
     shares: list[np.ndarray]
     powers: list[float]
 
+    def by_sample(self, table: np.ndarray, tasks: Tasks, size: int) -> np.ndarray:
+        """(samples, rows, outputs): what the settings learned from each of the plan's `size` samples."""
+        each = np.zeros((size, len(table), tasks.n_outputs))
+        for committee, shares in zip(self.committees, self.shares, strict=True):
+            for rows, predictions in committee.each(table, tasks):
+                each[:, rows] += (
+                    (size * shares[:, :, None] * predictions).reshape(-1, size, *predictions.shape[1:]).sum(0)
+                )
+        return each if tasks.tasks[0].classes is None else sharpened(each, self.powers[0])
+
     def predict(self, table: np.ndarray, tasks: Tasks) -> np.ndarray:
         """(rows, outputs): probabilities, or standardised numbers."""
         mixed, sizes = np.zeros((len(table), tasks.n_outputs)), [task.size for task in tasks.tasks]

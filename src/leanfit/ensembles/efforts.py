@@ -1,7 +1,7 @@
 """What each level of effort trains on a table: the settings to try, and the networks' shapes and steps."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class Shape:
     survivors: Mapping[float, float]
     columns: int | None = None
     unlabelled: bool = False
+    ranges: Mapping[str, Any] = field(default_factory=dict)
 
 
 # Fine bins follow sharp steps in a column, and depth follows smooth interactions. A bag of both beats either.
@@ -42,6 +43,11 @@ EFFORTS = {
         Shape((160, 160, 160), 24, 6, 12, {0.25: 0.6, 0.5: 0.6}),
     ],
 }
+# For a backbone's features, which need neither bins nor depth.
+FOR_FEATURES = {
+    effort: [Shape((128,), 0, n_settings, 8, {0.3: 0.6}, ranges={"input_dropout": Range(0.05, 0.5), "l1": 0.0})]
+    for effort, n_settings in (("fast", 2), ("default", 6), ("thorough", 12))
+}
 FOLDS = {"fast": 5, "default": 5, "thorough": 10}
 _WITH_UNLABELLED = Shape((256, 256), 0, 4, 8, {0.3: 0.75}, unlabelled=True)
 _BATCH_SIZE, _MOST_BIN_FEATURES, _SCREENED = 320, 2400, 16
@@ -56,6 +62,7 @@ class Options:
     hidden: Sequence[int] | None = None
     n_steps: int | None = None
     batch_size: int | None = None
+    shapes: Sequence[Shape] | None = None  # In place of those that the effort and the table call for.
 
     def __post_init__(self) -> None:
         if self.effort not in EFFORTS:
@@ -75,7 +82,7 @@ def _ranges(n_rows: int) -> dict[str, Range]:
 
 
 def settings_to_try(problem: Problem, options: Options, shape: Shape, first: int) -> list[Setting]:
-    given: dict[str, Any] = {"weight_average": 0.98, **_ranges(len(problem.training_rows))}
+    given: dict[str, Any] = {"weight_average": 0.98, **_ranges(len(problem.training_rows)), **shape.ranges}
     if problem.tasks.n_auxiliary:
         given["auxiliary_weight"] = Range(0.1, 3)
     if shape.unlabelled:  # The other families are the choice of no weight at all.
@@ -94,6 +101,8 @@ def settings_to_try(problem: Problem, options: Options, shape: Shape, first: int
 
 
 def shapes_for(problem: Problem, options: Options) -> list[Shape]:
+    if options.shapes is not None:
+        return list(options.shapes)
     shapes, n_columns = EFFORTS[options.effort], len(problem.n_levels)
     if problem.n_unlabelled and options.strengths.get("unlabeled_weight", "auto") != 0:
         fixed = "unlabeled_weight" in options.strengths

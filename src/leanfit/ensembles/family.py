@@ -6,7 +6,6 @@ from functools import partial
 from itertools import groupby
 
 import numpy as np
-import torch
 
 from leanfit.data.targets import Tasks
 from leanfit.ensembles.committee import Committee
@@ -14,6 +13,7 @@ from leanfit.ensembles.halving import Halving
 from leanfit.ensembles.problem import Problem
 from leanfit.ensembles.settings import Setting
 from leanfit.ensembles.unlabelled import Reconstruction
+from leanfit.hardware import Machine
 from leanfit.kernels.features import RAMP
 from leanfit.kernels.perceptron import ABSOLUTE_ERROR, CROSS_ENTROPY, SQUARED_ERROR
 from leanfit.networks.features import Features
@@ -48,15 +48,6 @@ class Family:
             for _, run in groupby(zip(self.settings, self.seeds, strict=True), lambda pair: pair[0].augmentation)
         ]
         return [replace(self, settings=[own for own, _ in run], seeds=[seed for _, seed in run]) for run in runs]
-
-
-@dataclass(frozen=True)
-class Machine:
-    """Where and for how long to train."""
-
-    device: torch.device
-    bf16: bool
-    deadline: float | None = None
 
 
 @dataclass(frozen=True)

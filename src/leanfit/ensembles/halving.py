@@ -19,17 +19,14 @@ class Halving:
     def __init__(self, survivors: Mapping[float, float], width: int = 1, maximize: bool = False) -> None:
         self.survivors, self.width, self.sign = survivors, width, -1 if maximize else 1
         self._reached: dict[float, list[float]] = {fraction: [] for fraction in survivors}
-        self._progress = 0.0
 
     def __call__(self, run: Run, history: History) -> np.ndarray:
-        since = self._progress if len(history.steps) > 1 else 0.0
-        self._progress = history.progress
         # Weights from half-way through pruning can never be final, so there only the latest check counts.
         seen = history.validation[0 if history.all_settled else -1 :, run.alive[:: self.width]]
         best = np.nan_to_num(self.sign * seen, nan=np.inf).min(0)
         going = ~run.stopped.reshape(-1, self.width).any(1)
         for fraction, share in self.survivors.items():
-            if since < fraction <= history.progress and going.any():
+            if history.earlier_progress < fraction <= history.progress and going.any():
                 rivals = self._reached[fraction]
                 rivals += best[going].tolist()
                 going &= best <= sorted(rivals)[math.ceil(share * len(rivals)) - 1]

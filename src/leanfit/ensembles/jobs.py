@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 import joblib
 
-from leanfit.ensembles.family import Machine
 from leanfit.ensembles.problem import Problem
 from leanfit.errors import TrainingError
-from leanfit.hardware import serial_blas
+from leanfit.hardware import Machine, serial_blas
 from leanfit.report.progress import Report
+from leanfit.training.supervision import supervisor
 
 _Result = TypeVar("_Result")
 #: Its seeds and members are fixed before it is handed out, so it gives the same result wherever it runs.
@@ -38,7 +38,10 @@ def _lost_a_worker(error: BaseException) -> bool:
 def run_jobs(
     jobs: Sequence[Job[_Result]], problem: Problem, machine: Machine, report: Report, threads: int = 1
 ) -> list[_Result]:
-    """Run on the configured back end if there is one, and otherwise here, on this many threads."""
+    """Run on the configured back end if there is one, and otherwise here, on this many threads.
+
+    After a Ctrl-C that was put off, only the jobs that have begun give a result.
+    """
     backend, configured = joblib.parallel.get_active_backend(prefer="threads")
     is_configured = configured is not None or not backend.uses_threads or backend.default_n_jobs != 1
     n_jobs = (configured or -1) if is_configured else threads
@@ -51,7 +54,9 @@ def run_jobs(
 
     if n_jobs == 1:
         return [
-            _run(job, problem, machine, seconds(len(jobs) - i), partial(report_share, i)) for i, job in enumerate(jobs)
+            _run(job, problem, machine, seconds(len(jobs) - i), partial(report_share, i))
+            for i, job in enumerate(jobs)
+            if not (i and supervisor().interrupted)
         ]
     options: dict[str, Any] = {} if is_configured else {"prefer": "threads"}
     for _ in range(_ATTEMPTS):

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from leanfit.data.targets import Task, Tasks, softmax
-from leanfit.ensembles.blend import Blend, calibrated, sharpened
+from leanfit.ensembles.blend import Blend, calibrated
+from leanfit.ensembles.pictures.blend import ConvBlend
 from leanfit.networks.features import Features
 from leanfit.storage.estimators import Foreign
 
@@ -27,16 +28,11 @@ class Members(Protocol):
 class Networks:
     """A leanfit estimator's blend. A copy is what the blend's settings learned from one sample."""
 
-    blend: Blend
+    blend: Blend | ConvBlend
     size: int
 
     def predict(self, table: np.ndarray, tasks: Tasks) -> np.ndarray:
-        each = np.zeros((self.size, len(table), tasks.n_outputs))
-        for committee, shares in zip(self.blend.committees, self.blend.shares, strict=True):
-            for rows, predictions in committee.each(table, tasks):
-                weighted = self.size * shares[:, :, None] * predictions
-                each[:, rows] += weighted.reshape(-1, self.size, *predictions.shape[1:]).sum(0)
-        return each if tasks.tasks[0].classes is None else sharpened(each, self.blend.powers[0])
+        return self.blend.by_sample(table, tasks, self.size)
 
 
 def _answers(model: Any, x: np.ndarray, task: Task) -> np.ndarray:

@@ -11,9 +11,9 @@ import torch
 from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 
-from leanfit.ensembles.family import Machine
 from leanfit.ensembles.problem import Problem
 from leanfit.errors import TrainingError
+from leanfit.hardware import Machine
 from leanfit.networks.features import Features
 from leanfit.regularizers.averaging import WeightAverage
 from leanfit.regularizers.recipe import Recipe

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from leanfit.data.lazy import stack_tables
 from leanfit.data.targets import Tasks
 from leanfit.ensembles.metrics import Objective
 from leanfit.ensembles.plans import Plan
@@ -65,7 +66,7 @@ class Problem:
         plan = Plan(training, validation, self.plan.name)
         labels = np.pad(self.labels, [more, (0, 0)], constant_values=np.nan)
         weights = np.pad(self.weights, more)
-        whole = np.vstack([self.table, self.statistics.appended(table)])
+        whole = stack_tables(self.table, self.statistics.appended(table))
         return replace(self, table=whole, labels=labels, weights=weights, plan=plan, n_unlabelled=len(table))
 
     @property

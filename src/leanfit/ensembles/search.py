@@ -9,13 +9,15 @@ import numpy as np
 from leanfit.ensembles.blend import Blend, calibrated, fit_power, greedy_shares, leaning_to_last
 from leanfit.ensembles.committee import Committee
 from leanfit.ensembles.efforts import Options, Shape, make_family, settings_to_try, shapes_for
-from leanfit.ensembles.family import Machine, TrainedFamily, train_family
+from leanfit.ensembles.family import TrainedFamily, train_family
 from leanfit.ensembles.jobs import Job, run_jobs
 from leanfit.ensembles.linear import LinearFit, fit_linear
 from leanfit.ensembles.mixed import MixedBag
+from leanfit.ensembles.pictures.blend import ConvBlend
 from leanfit.ensembles.problem import Problem
 from leanfit.ensembles.settings import Setting
 from leanfit.errors import TrainingError
+from leanfit.hardware import Machine
 from leanfit.report.progress import Report
 
 
@@ -35,7 +37,7 @@ class Trial:
 class Found:
     """`held_out` predicts `held_out_rows`, and `out_of_bag` all rows, with NaN where no member can."""
 
-    blend: Blend | MixedBag
+    blend: Blend | MixedBag | ConvBlend
     linear: Blend | None
     held_out_rows: np.ndarray
     held_out: np.ndarray
@@ -138,7 +140,7 @@ def search(
     blend = _blend(committees, shares, powers, n_folds)
 
     trials: list[Trial] = []
-    for shape, trained in zip(shapes, families, strict=True):
+    for shape, trained in zip(shapes, families, strict=False):
         kept = trained.history.kept_steps[::n_folds]
         diverged = trained.history.diverged.reshape(-1, n_folds).any(1)
         losses = problem.validation_loss(trained.held_out)

@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 
 from leanfit.ensembles.efforts import Options, make_family
-from leanfit.ensembles.family import Machine, TrainedFamily, train_family
+from leanfit.ensembles.family import TrainedFamily, train_family
 from leanfit.ensembles.jobs import run_jobs
 from leanfit.ensembles.metrics import Objective, mean_row_losses, row_losses
 from leanfit.ensembles.problem import Problem
 from leanfit.ensembles.search import Trial
 from leanfit.ensembles.settings import REGULARIZERS
+from leanfit.hardware import Machine
 from leanfit.report.content import Curve
 from leanfit.report.progress import Report
 

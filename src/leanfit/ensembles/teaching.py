@@ -7,7 +7,8 @@ import numpy as np
 
 from leanfit.data.targets import Tasks
 from leanfit.ensembles.committee import Committee
-from leanfit.ensembles.family import Machine, heads_of
+from leanfit.ensembles.family import heads_of
+from leanfit.hardware import Machine
 from leanfit.kernels.features import RAMP
 from leanfit.networks.features import Features
 from leanfit.networks.table import TableNetwork

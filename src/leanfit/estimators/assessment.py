@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.model_selection import TimeSeriesSplit
 
-from leanfit.data.encoder import Encoder
+from leanfit.data.pictures.store import Pictures
 from leanfit.data.splits import Structure
 from leanfit.data.targets import Tasks
 from leanfit.ensembles.ledger import ALL_TOGETHER, WHAT_INTERVALS_COVER, Comparison
 from leanfit.ensembles.metrics import mean_row_losses
+from leanfit.ensembles.search import Found
 from leanfit.ensembles.table_ablation import Variants
 from leanfit.errors import DataError, SettingError
 from leanfit.estimators import scoring
@@ -30,14 +32,40 @@ SMALL_TABLE, _TIME_BLOCKS, _FEWEST_GROUPS = 1200, 20, 3
 
 
 @dataclass(frozen=True)
-class Assessment:
-    """`last` is the latest clone. With test rows, it has been trained on all the others."""
+class Turn:
+    """One clone, and its answers on rows that it never saw. `rises` are the columns' importances there."""
 
+    fitted: TableEstimator
+    found: Found
+    trained_on: Rows
+    unseen: Rows
     answers: Answers
-    method: str
-    ledger: LedgerContent | None
-    importances: np.ndarray | None
-    last: TableEstimator
+    rises: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """`where` names the `judged` rows that the turns were scored on, and `groups` has a code for each of those."""
+
+    turns: list[Turn]
+    where: str
+    judged: Rows
+    groups: np.ndarray
+    seed: int
+
+    @cached_property
+    def answers(self) -> Answers:
+        return Answers.joined([turn.answers for turn in self.turns])
+
+    @property
+    def method(self) -> str:
+        return f"Scored on {self.where}, which trained, stopped and selected nothing."
+
+    @property
+    def importances(self) -> np.ndarray | None:
+        rises = [turn.rises for turn in self.turns if turn.rises is not None]
+        tried = np.isfinite(rises).sum(0)
+        return np.where(tried, np.nansum(rises, 0) / np.maximum(tried, 1), np.nan) if rises else None
 
 
 def _splits(rows: Rows, structure: Structure, rng: np.random.Generator) -> tuple[list[tuple[Rows, Rows]], str]:
@@ -99,47 +127,56 @@ def _ledger(parts: list[Variants], answers: Answers, groups: np.ndarray, tasks: 
 
 
 def assess(
-    estimator: TableEstimator, rows: Rows, tasks: Tasks, test: Rows | None = None, *, progress: Progress,
-    ledger: bool = True, importances: bool = True,
-) -> Assessment:  # fmt: skip
-    """Score clones of `estimator` on `test`, else on a fifth of the rows, else on each fifth in turn."""
+    estimator: TableEstimator, rows: Rows, tasks: Tasks, test: Rows | None, progress: Progress, importances: bool
+) -> Iterator[Assessment]:
+    """Score clones of `estimator` on `test`, else on a fifth of the rows, else on each fifth in turn.
+
+    It gives the assessment so far after each turn, so that a caller who is interrupted has one.
+    """
     if not (isinstance(estimator._cv, int | str) or hasattr(estimator.cv, "split")):
         raise SettingError("A list of splits as cv fits only the whole table. Give a number of folds or a splitter.")
     seed, rows = estimator.draw_seed(), rows.take(np.flatnonzero(rows.usable()))
     if isinstance(estimator.cv, TimeSeriesSplit) and rows.time is None:
         rows = replace(rows, time=rows.positions)
     judged = rows if test is None else test.take(np.flatnonzero(test.usable()))
-    structure = judged.structure(Encoder.fit(judged.X).transform(judged.X), judged.labels(tasks), tasks)
+    structure = judged.structure(judged.fit_encoder().transform(judged.X), judged.labels(tasks), tasks)
+    unit = "pictures" if isinstance(rows.X, Pictures) else "rows"
     splits, where = (
         _splits(rows, structure, np.random.default_rng(seed)) if test is None else ([(rows, judged)], "the test rows")
     )
-
-    answers, variants, rises = [], [], []
+    turns: list[Turn] = []
     for number, (trained_on, unseen) in enumerate(splits, 1):
-        turn = f": part {number} of {len(splits)}" if len(splits) > 1 else ""
-        fitted = clone(estimator)
-        found = fitted.fit_rows(trained_on, tasks, None, progress, ("Scoring" if test is None else "Training") + turn)
+        fitted, stage = clone(estimator), "Scoring" if test is None else "Training"
+        found = fitted.fit_rows(trained_on, tasks, progress, stage + _part(number, len(splits)))
         unseen = unseen.take(np.flatnonzero(~np.isnan(unseen.labels(tasks)[:, : len(tasks.main)]).all(1)))
         if not len(unseen):
             raise DataError(f"There is nothing to score: on {where}, no row has a target.")
         table = fitted.model_.encode(unseen.X)
-        answers.append(Answers.of(fitted.model_, unseen, table))
-        if importances:
-            rises.append(scoring.importances(fitted.model_, table, answers[-1].labels, unseen.weights))
-        if ledger:
-            report = partial(progress, "Measuring each regularizer" + turn)
-            variants.append(fitted.variants(found, trained_on, unseen, seed, report))
+        answers = Answers.of(fitted.model_, unseen, table)
+        rises = scoring.importances(fitted.model_, table, answers.labels, unseen.weights) if importances else None
+        turns = [*turns, Turn(fitted, found, trained_on, unseen, answers, rises)]
+        so_far = where if number == len(splits) else where.replace("each fifth", f"{number} of the five parts")
+        yield Assessment(turns, so_far.replace("rows", unit), judged, structure.groups, seed)
 
-    joined, content = Answers.joined(answers), None
-    if ledger:
-        groups = structure.groups[np.searchsorted(judged.positions, joined.positions)]
-        if judged.time is not None and judged.groups is None:  # Neighbours in time err together.
-            moments = judged.time[np.searchsorted(judged.positions, joined.positions)]
-            groups = np.searchsorted(np.quantile(moments, np.linspace(0, 1, _TIME_BLOCKS + 1)[1:-1]), moments)
-        method = f"{variants[0].method} scored on {where}. {WHAT_INTERVALS_COVER}"
-        content = _ledger(variants, joined, groups, tasks, method)
-    tried = np.isfinite(rises).sum(0)
-    mean_rises = np.where(tried, np.nansum(rises, 0) / np.maximum(tried, 1), np.nan) if importances else None
-    return Assessment(
-        joined, f"Scored on {where}, which trained, stopped and selected nothing.", content, mean_rises, fitted
-    )
+
+def _part(number: int, count: int) -> str:
+    return f": part {number} of {count}" if count > 1 else ""
+
+
+def measure_ledger(assessment: Assessment, progress: Progress) -> LedgerContent:
+    """Train each turn's variants, and compare them on its unseen rows."""
+    judged, answers, turns = assessment.judged, assessment.answers, assessment.turns
+    variants = [
+        turn.fitted.variants(
+            turn.found, turn.trained_on, turn.unseen, assessment.seed,
+            partial(progress, "Measuring each regularizer" + _part(number, len(turns))),
+        )
+        for number, turn in enumerate(turns, 1)
+    ]  # fmt: skip
+    places = np.searchsorted(judged.positions, answers.positions)
+    groups = assessment.groups[places]
+    if judged.time is not None and judged.groups is None:  # Neighbours in time err together.
+        moments = judged.time[places]
+        groups = np.searchsorted(np.quantile(moments, np.linspace(0, 1, _TIME_BLOCKS + 1)[1:-1]), moments)
+    method = f"{variants[0].method} scored on {assessment.where}. {WHAT_INTERVALS_COVER}"
+    return _ledger(variants, answers, groups, turns[0].fitted.model_.tasks, method)

@@ -23,7 +23,6 @@ from leanfit.errors import DataError, LeanfitError, SettingError, TrainingError
 from leanfit.estimators.base import TableEstimator
 from leanfit.estimators.classifier import Classifies
 from leanfit.estimators.named_members import named_member
-from leanfit.estimators.networks import NetworkEstimator
 from leanfit.estimators.regressor import Regresses
 from leanfit.estimators.rows import Rows
 from leanfit.estimators.scoring import plain_score
@@ -50,6 +49,8 @@ class BagEstimator(TableEstimator):
         members_: For each member its model, its weight, and its accuracy or R² on the rows that it left out.
         oob_score_: The bag's accuracy or R², from members and a combiner that never learned from the row.
     """
+
+    can_wrap_up = False
 
     members: Any = "tree"
     _: KW_ONLY
@@ -88,7 +89,7 @@ class BagEstimator(TableEstimator):
 
     def _stops_early(self, tasks: Tasks) -> bool:
         return any(
-            model is None or isinstance(model, NetworkEstimator) or is_module(model) for model in self._models(tasks)
+            model is None or isinstance(model, TableEstimator) or is_module(model) for model in self._models(tasks)
         )
 
     def _plan(self, structure: Structure, tasks: Tasks, rng: np.random.Generator, n_given: int, split_on: Any) -> Plan:
@@ -109,7 +110,7 @@ class BagEstimator(TableEstimator):
             own = problem.of(samples)
             if model is None:
                 trained[number] = Networks(fit_only_linear(own), len(samples))
-            elif isinstance(model, NetworkEstimator):
+            elif isinstance(model, TableEstimator):
                 try:
                     blend = model.train_on(own, machine, seeds[samples[0]], report).blend
                 except LeanfitError as error:

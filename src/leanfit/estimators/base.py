@@ -10,11 +10,11 @@ import numpy as np
 from sklearn.utils import get_tags
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from leanfit.data.encoder import Encoder, as_array
+from leanfit.data.encoder import as_array
+from leanfit.data.lazy import stack_tables
 from leanfit.data.splits import Structure
 from leanfit.data.targets import Task, Tasks
 from leanfit.ensembles.decisions import Decision, Errors
-from leanfit.ensembles.family import Machine
 from leanfit.ensembles.ledger import Ledger
 from leanfit.ensembles.metrics import Objective
 from leanfit.ensembles.plans import Plan, make_plan
@@ -23,14 +23,15 @@ from leanfit.ensembles.search import Found
 from leanfit.ensembles.statistics import fit_statistics, summarised
 from leanfit.ensembles.table_ablation import Variants
 from leanfit.errors import DataError, check_count
-from leanfit.estimators.assessment import assess
+from leanfit.estimators.assessment import assess, measure_ledger
 from leanfit.estimators.model import TableModel
 from leanfit.estimators.parameters import listed
 from leanfit.estimators.predictor import TablePredictor, one_or_all
 from leanfit.estimators.rows import Rows
 from leanfit.estimators.scoring import plain_score
-from leanfit.hardware import serial_blas
+from leanfit.hardware import Machine, serial_blas
 from leanfit.report.progress import Progress, Report, progress_bar
+from leanfit.training.supervision import Supervisor, supervised
 
 
 class TableEstimator(TablePredictor):
@@ -42,6 +43,9 @@ class TableEstimator(TablePredictor):
         oob_score_: With `cv="bootstrap"`, accuracy or R² from members that neither trained nor stopped on the row.
         oob_prediction_: Those members' probabilities or numbers; NaN for a row that none of them left out.
     """
+
+    #: Whether a fit that is cut short still gives a model.
+    can_wrap_up = True
 
     @abstractmethod
     def _tasks(self, targets: dict[str, np.ndarray]) -> list[Task]:
@@ -100,16 +104,22 @@ class TableEstimator(TablePredictor):
         rows = self.gather(X, y, sample_weight, groups, time, X_unlabeled)
         if (X_val is None) != (y_val is None):
             raise DataError("Give both X_val and y_val, or neither.")
-        given = None if X_val is None else Rows.gather(X_val, y_val)
         if n_unlabelled := int((~rows.usable() & (rows.weights > 0)).sum()):
             warnings.warn(f"{n_unlabelled:,} of {len(rows):,} rows have no target, and were left out.", stacklevel=2)
-        before = dict(vars(self))
+        return self.fit_gathered(rows if X_val is None else replace(rows, validation=Rows.gather(X_val, y_val)))
+
+    def fit_gathered(self, rows: Rows) -> Self:
+        """Ctrl-C leaves the best model so far, and then goes on to the caller."""
+        before, above = dict(vars(self)), Supervisor(patient=self.can_wrap_up)
         try:
-            with progress_bar(self.verbose) as progress:
-                self.fit_rows(rows, self.check(rows), given, progress)
+            with supervised(above), progress_bar(self.verbose) as progress:
+                self.fit_rows(rows, self.check(rows), progress)
         except BaseException:  # A fit that fails leaves the earlier model.
             self.__dict__ = before
             raise
+        if above.interrupted:
+            warnings.warn("Training was interrupted. The estimator has its best model so far.", stacklevel=3)
+            raise KeyboardInterrupt
         return self
 
     def check(self, rows: Rows) -> Tasks:
@@ -124,16 +134,14 @@ class TableEstimator(TablePredictor):
     def _plan(self, structure: Structure, tasks: Tasks, rng: np.random.Generator, n_given: int, split_on: Any) -> Plan:
         return make_plan(self._cv, self.n_members, structure, rng, n_given, split_on)
 
-    def make_problem(
-        self, rows: Rows, tasks: Tasks, given: Rows | None, rng: np.random.Generator
-    ) -> tuple[Encoder, Problem]:
+    def make_problem(self, rows: Rows, tasks: Tasks, rng: np.random.Generator) -> tuple[Any, Problem]:
         """The table holds the training rows, then any validation rows of the user's, then any unlabelled ones."""
-        encoder, labels = Encoder.fit(rows.X, listed(self.categorical)), rows.labels(tasks)
+        encoder, labels, given = rows.fit_encoder(listed(self.categorical)), rows.labels(tasks), rows.validation
         table, weights, n_given = encoder.transform(rows.X), rows.weights, len(given or ())
         structure = rows.structure(table, labels, tasks)
         strata = structure.strata if tasks.tasks[0].classes is None else np.nan_to_num(labels[:, 0], nan=-1)
         if given is not None:
-            table = np.vstack([table, encoder.transform(self._checked(given.X))])
+            table = stack_tables(table, encoder.transform(self._checked(given.X)))
             labels = np.vstack([labels, given.labels(tasks)])
             weights = np.r_[weights / weights.mean(), given.weights]
             structure = Structure(
@@ -156,9 +164,7 @@ class TableEstimator(TablePredictor):
             problem = problem.with_unlabelled(encoder.transform(self._checked(rows.unlabelled)))
         return encoder, problem
 
-    def fit_rows(
-        self, rows: Rows, tasks: Tasks, given: Rows | None, progress: Progress, stage: str = "Training"
-    ) -> Found:
+    def fit_rows(self, rows: Rows, tasks: Tasks, progress: Progress, stage: str = "Training") -> Found:
         """`fit`, for rows that are gathered already and tasks that may come from more rows than these."""
         machine, seed = self._machine(), self.draw_seed()
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
@@ -168,7 +174,7 @@ class TableEstimator(TablePredictor):
         # A splitter's indices count every row, so only there do unusable rows stay, at a weight of zero.
         used = rows.take(np.flatnonzero(rows.usable())) if isinstance(self._cv, int | str) else rows
         with serial_blas():
-            encoder, problem = self.make_problem(used, tasks, given, np.random.default_rng(seed))
+            encoder, problem = self.make_problem(used, tasks, np.random.default_rng(seed))
             found = self.train_on(problem, machine, seed, partial(progress, stage))
         trained = problem.training_rows
         constant = np.concatenate([
@@ -179,6 +185,8 @@ class TableEstimator(TablePredictor):
             encoder, problem.statistics, tasks, found.blend, found.linear, constant, self._rules(problem, found)
         )
         self._record(found)
+        if found.hurried:
+            warnings.warn("Training was shortened to fit the time limit.", stacklevel=4)
         usual_loss = Objective(tasks).on(problem.labels[found.held_out_rows], problem.weights[found.held_out_rows])
         self.validation_loss_ = problem.in_own_units(float(usual_loss(found.held_out)))
         if found.out_of_bag is not None and (isinstance(self.cv, str) or not found.trials):
@@ -228,11 +236,12 @@ class TableEstimator(TablePredictor):
         X_unlabeled: Any = None,
     ) -> Ledger:
         """What each regularizer bought, measured by training clones and scoring them on rows they never saw."""
-        rows = self.gather(X, y, sample_weight, groups, time, X_unlabeled)
+        return self.ablate_gathered(self.gather(X, y, sample_weight, groups, time, X_unlabeled), None)
+
+    def ablate_gathered(self, rows: Rows, test: Rows | None) -> Ledger:
         with progress_bar(self.verbose) as progress:
-            content = assess(self, rows, self.check(rows), progress=progress, importances=False).ledger
-        assert content is not None
-        return Ledger(content)
+            *_, assessment = assess(self, rows, self.check(rows), test, progress, importances=False)
+            return Ledger(measure_ledger(assessment, progress))
 
 
 def _mean_label(classes: np.ndarray | None, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -10,38 +10,45 @@ from typing import Any
 import numpy as np
 
 from leanfit.data.encoder import take_rows
+from leanfit.data.pictures.store import Pictures
 from leanfit.data.targets import Tasks
 from leanfit.ensembles.blend import Blend
 from leanfit.ensembles.decisions import Errors
 from leanfit.ensembles.efforts import affordable_bins
-from leanfit.ensembles.family import Machine
+from leanfit.ensembles.mixed import MixedBag
+from leanfit.ensembles.pictures.blend import ConvBlend
 from leanfit.ensembles.statistics import Statistics
 from leanfit.ensembles.teaching import Lessons, divergence, invented_rows, teach
 from leanfit.errors import DataError, SettingError
 from leanfit.estimators.model import Distillation, TableModel
+from leanfit.estimators.pictures.distillation import conv_student
 from leanfit.estimators.rows import Rows
 from leanfit.estimators.scoring import loss_name, mean_loss
-from leanfit.hardware import serial_blas
+from leanfit.hardware import Machine, serial_blas
+from leanfit.networks.convolution import LAYERS
 from leanfit.networks.features import Features
 from leanfit.report.progress import Progress
 from leanfit.storage.packing import pack
 
 _STUDENTS = ((160, 3000), (320, 4000), (512, 5000))  # Widths and steps, tried until one is close enough.
 _CLOSE_ENOUGH = 0.02  # Of the bag's own loss.
+_TIMED_CELLS = 4_000_000
 _BINS, _MOST_INVENTED, _MOST_INVENTED_CELLS, _FEWEST_ROWS = 40, 200_000, 8_000_000, 10
 
 
 def weight_bytes(model: TableModel) -> int:
-    if not isinstance(model.blend, Blend):
+    if isinstance(model.blend, MixedBag):
         return len(pickle.dumps(model.blend))  # Only to measure it: not every member has another form.
     tensors: dict[str, np.ndarray] = {}
-    pack([committee.network for committee in model.blend.committees], tensors, {"TableNetwork": object})
+    blend = model.blend
+    networks = blend.networks if isinstance(blend, ConvBlend) else [committee.network for committee in blend.committees]
+    pack(networks, tensors, {"TableNetwork": object, "ConvNetwork": object})
     return sum(tensor.nbytes for tensor in tensors.values())
 
 
 def _rows_per_second(model: TableModel, X: Any) -> float:
-    sample = take_rows(X, np.arange(20_000) % X.shape[0])
-    model.predict(take_rows(X, slice(1)))
+    sample = take_rows(X, np.arange(min(20_000, max(_TIMED_CELLS // X.shape[1], 1000))) % X.shape[0])
+    model.predict(take_rows(sample, slice(500)))
     started = time.perf_counter()
     model.predict(sample)
     return sample.shape[0] / (time.perf_counter() - started)
@@ -82,6 +89,33 @@ def _lessons(teacher: TableModel, student: TableModel, real: np.ndarray, rng: np
     return Lessons(table, answers.astype(np.float32), rows, features, student.tasks)
 
 
+def _table_student(
+    teacher: TableModel, taught: Any, held_out: Any, sparsity: float, machine: Machine, seed: int, progress: Progress
+) -> tuple[TableModel, int]:
+    """The narrowest student that is close enough to the teacher, and its width."""
+    progress("Asking the bag", 0)
+    tasks, means = Tasks(teacher.tasks.main), [own.mean(0, keepdims=True) for own in teacher.statistics.means]
+    student = replace(teacher, statistics=Statistics(teacher.statistics.sources, means), tasks=tasks, linear=None)
+    student = replace(student, constant=teacher.constant[: tasks.n_outputs])
+    with serial_blas():
+        lessons = _lessons(teacher, student, np.asarray(taught), np.random.default_rng(seed))
+    wanted = teacher.blend.predict(teacher.statistics.appended(held_out), teacher.tasks)
+    allowed, best = _CLOSE_ENOUGH * _own_loss(teacher, wanted), None
+    for width, steps in _STUDENTS:
+        report = partial(progress, f"Teaching a student of width {width}")
+        committee = teach(lessons, width, steps, sparsity, machine, seed, report)
+        blend = Blend([committee], [np.ones((1, len(tasks.tasks)))], [1.0] * len(tasks.tasks))
+        given = blend.predict(student.statistics.appended(held_out), tasks)
+        gap = float((divergence(tasks, given, wanted) / allowed).mean())
+        if best is not None and gap > 0.85 * best[0]:  # Width is not what it lacks.
+            break
+        best = gap, replace(student, blend=blend), width
+        if gap <= (width / _STUDENTS[0][0]) ** 1.3:  # Each wider student costs more, so it must be needed more.
+            break
+    assert best is not None
+    return best[1:]
+
+
 def distill_model(
     teacher: TableModel, X: Any, sparsity: float, test: Rows | None, machine: Machine, seed: int, progress: Progress
 ) -> tuple[TableModel, Distillation]:
@@ -90,44 +124,28 @@ def distill_model(
     if X.shape[0] < _FEWEST_ROWS:
         raise DataError(f"Distillation needs {_FEWEST_ROWS} or more rows to teach on; there are {X.shape[0]}.")
     labels = None if test is None else test.labels(teacher.tasks)
-    progress("Asking the bag", 0)
-    rng, tasks = np.random.default_rng(seed), Tasks(teacher.tasks.main)
-    means = [own.mean(0, keepdims=True) for own in teacher.statistics.means]
-    student = replace(teacher, statistics=Statistics(teacher.statistics.sources, means), tasks=tasks, linear=None)
-    student = replace(student, constant=teacher.constant[: tasks.n_outputs])
-    real = teacher.encoder.transform(X)[rng.permutation(X.shape[0])]
-    held_out, real = np.split(real, [min(max(len(real) // 16, 2), 2000)])
-    with serial_blas():
-        lessons = _lessons(teacher, student, real, rng)
-    wanted = teacher.blend.predict(teacher.statistics.appended(held_out), teacher.tasks)
-    allowed, best = _CLOSE_ENOUGH * _own_loss(teacher, wanted), None
-
-    for width, steps in _STUDENTS:
-        committee = teach(
-            lessons, width, steps, sparsity, machine, seed, partial(progress, f"Teaching a student of width {width}")
-        )
-        blend = Blend([committee], [np.ones((1, len(tasks.tasks)))], [1.0] * len(tasks.tasks))
-        given = blend.predict(student.statistics.appended(held_out), tasks)
-        gap = float((divergence(tasks, given, wanted) / allowed).mean())
-        if best is not None and gap > 0.85 * best[0]:  # Width is not what it lacks.
-            break
-        best = gap, width, blend, given
-        if gap <= (width / _STUDENTS[0][0]) ** 1.3:  # Each wider student costs more, so it must be needed more.
-            break
-    assert best is not None
-    _, width, blend, given = best
-    student, hidden, losses = replace(student, blend=blend), (width, width), None
-    if isinstance(teacher.blend, Blend) and weight_bytes(student) >= weight_bytes(
-        teacher
-    ):  # A bag of linear members alone is smaller as it is.
-        student, given = teacher, wanted
+    table, order = teacher.encoder.transform(X), np.random.default_rng(seed).permutation(X.shape[0])
+    held_out, taught = (table[own] for own in np.split(order, [min(max(len(order) // 16, 2), 2000)]))
+    hidden: tuple[int, ...]
+    if isinstance(table, Pictures):
+        student = conv_student(teacher, taught, sparsity, machine, seed, partial(progress, "Teaching a student"))
+        hidden = tuple(channels for channels, _ in LAYERS)
+    else:
+        student, width = _table_student(teacher, taught, held_out, sparsity, machine, seed, progress)
+        hidden = width, width
+    if isinstance(teacher.blend, Blend) and weight_bytes(student) >= weight_bytes(teacher):
+        student, hidden = teacher, ()  # A bag of linear members alone is smaller as it is.
+    pair, losses = (teacher, student), None
     if test is not None and labels is not None:
-        weights = test.weights * test.usable()
-        before, after = (mean_loss(model, model.encode(test.X), labels, weights) for model in (teacher, student))
+        before, after = (mean_loss(model, model.encode(test.X), labels, test.weights * test.usable()) for model in pair)
         losses = before, after
-    speeds = _rows_per_second(teacher, X), _rows_per_second(student, X)
-    sizes = (weight_bytes(teacher), weight_bytes(student))
-    agreement = _agreement(teacher, given, wanted)
-    return student, Distillation(
-        () if student is teacher else hidden, float(sparsity), sizes, speeds, loss_name(tasks), losses, agreement
+    wanted, given = (model.blend.predict(model.statistics.appended(held_out), model.tasks) for model in pair)
+    speeds, sizes = (
+        (_rows_per_second(teacher, X), _rows_per_second(student, X)),
+        (weight_bytes(teacher), weight_bytes(student)),
     )
+    has_backbone = isinstance(X, Pictures) and X.reader.backbone is not None
+    return student, Distillation(
+        hidden, float(sparsity), sizes, speeds, loss_name(teacher.tasks), losses, _agreement(teacher, given, wanted),
+        "The backbone stays as it is, and these bytes and speeds leave it out." * has_backbone,
+    )  # fmt: skip

@@ -1,4 +1,4 @@
-"""A table model as ONNX: its encoding, networks, calibration, threshold and labels in one graph."""
+"""A model as ONNX: its encoding, networks, calibration, threshold and labels in one graph."""
 
 import json
 from importlib.resources import files
@@ -10,10 +10,15 @@ import numpy as np
 from leanfit.data.columns import CategoryColumn, Column, spelling
 from leanfit.ensembles.blend import Blend
 from leanfit.ensembles.decisions import Decision
+from leanfit.ensembles.mixed import MixedBag
+from leanfit.ensembles.pictures.blend import ConvBlend
 from leanfit.errors import SettingError
 from leanfit.estimators.model import TableModel
+from leanfit.estimators.pictures.reader import PictureEncoder
 from leanfit.export.columns import compact_table, expanded
 from leanfit.export.graph import Graph, Value
+from leanfit.export.pictures import backbone_features, logits, viewed
+from leanfit.regularizers.geometry import views
 from leanfit.storage.atomic import replacing
 
 _HOW_TO_PASS = {
@@ -91,38 +96,56 @@ def _inputs(model: TableModel) -> dict[str, Column]:
     return named
 
 
-def export_model(model: TableModel, path: Path) -> list[Path]:
-    """Write the graph, its schema and a script that runs it, and return the three paths."""
-    if path.suffix != ".onnx":
-        raise SettingError(f"The file to export to must end in .onnx; got {path}.")
-    blend = model.blend
-    if not isinstance(blend, Blend):
-        raise SettingError("A bag of unlike models cannot be exported. Distill it into one network, and export that.")
-    graph, columns = Graph(), _inputs(model)
+def _of_table(model: TableModel, blend: Blend, graph: Graph) -> tuple[list[Value], dict[str, Any]]:
+    """Each main task's mean before calibration, and the inputs' part of the schema."""
+    columns = _inputs(model)
     table = compact_table(graph, columns, model.statistics.sources, model.statistics.means)
-    outputs = [
-        own
-        for position, mean in enumerate(_blended(model, blend, table))
-        for own in _answer(model, position, mean, blend.powers[position])
-    ]
     inputs = [
         {"name": name, "column": column.name, "kind": column.kind}
         | ({"values": column.levels} if isinstance(column, CategoryColumn) else {})
         for name, column in columns.items()
     ]
-    schema = json.dumps(
-        {
-            "shape": "Each input is a vector with one value for each row.",
-            "kinds": _HOW_TO_PASS,
-            "inputs": inputs,
-            "outputs": outputs,
-        },
-        indent=1,
+    about = {"shape": "Each input is a vector with one value for each row.", "kinds": _HOW_TO_PASS, "inputs": inputs}
+    return _blended(model, blend, table), about
+
+
+def _of_pictures(model: TableModel, blend: Blend | ConvBlend, graph: Graph) -> tuple[list[Value], dict[str, Any]]:
+    encoder, reader = model.encoder, model.encoder.reader
+    height, width, channels = reader.framing.shape
+    given = graph.input("pixels", np.uint8, height, width, channels)
+    pixels = graph.op("Transpose", given.cast(np.float32), perm=[0, 3, 1, 2])
+    moves = blend.moves if isinstance(blend, ConvBlend) else views(reader.n_views, (width, height), mirrored=False)
+    seen = [viewed(pixels, move, height, width) for move in moves]
+    if isinstance(blend, ConvBlend):
+        each = [graph.op("Softmax", logits(own, network), axis=1) for network in blend.networks for own in seen]
+        means = [graph.op("Mean", *each)]
+    else:
+        features = backbone_features(seen, reader.backbone, height, width)
+        means = _blended(model, blend, (features - encoder.centre) * encoder.factor)
+    how = "uint8, upright, RGB or grey, transparency on white, the whole picture resized bicubically."
+    return means, {"inputs": [{"name": "pixels", "shape": ["rows", height, width, channels], "kind": how}]}
+
+
+def export_model(model: TableModel, path: Path) -> list[Path]:
+    """Write the graph, its schema and a script that runs it, and return the three paths."""
+    if path.suffix != ".onnx":
+        raise SettingError(f"The file to export to must end in .onnx; got {path}.")
+    blend, graph, of_pictures = model.blend, Graph(), isinstance(model.encoder, PictureEncoder)
+    if isinstance(blend, MixedBag):
+        raise SettingError("A bag of unlike models cannot be exported. Distill it into one network, and export that.")
+    if isinstance(blend, ConvBlend):
+        (means, about), powers = _of_pictures(model, blend, graph), [blend.power]
+    else:
+        (means, about), powers = (_of_pictures if of_pictures else _of_table)(model, blend, graph), blend.powers
+    outputs = [own for task, mean in enumerate(means) for own in _answer(model, task, mean, powers[task])]
+    schema, script = (
+        json.dumps(about | {"outputs": outputs}, indent=1),
+        "picture_runner.py" if of_pictures else "runner.py",
     )
     contents = {
         path: graph.serialised({"schema": schema}),
         path.with_suffix(".schema.json"): schema.encode(),
-        path.with_name(f"{path.stem}_run.py"): files("leanfit.export").joinpath("runner.py").read_bytes(),
+        path.with_name(f"{path.stem}_run.py"): files("leanfit.export").joinpath(script).read_bytes(),
     }
     for place, content in contents.items():
         with replacing(place) as draft:

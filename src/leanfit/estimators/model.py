@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from leanfit.data.encoder import Encoder
+from leanfit.data.columns import spelling
 from leanfit.data.targets import Tasks
 from leanfit.ensembles.blend import Blend
 from leanfit.ensembles.decisions import Decision, Errors
 from leanfit.ensembles.mixed import MixedBag
+from leanfit.ensembles.pictures.blend import ConvBlend
 from leanfit.ensembles.statistics import Statistics
 from leanfit.report.verdict import format_number
 
@@ -23,10 +24,10 @@ class TableModel:
         rules: For each main task, its threshold if it has two classes, or its errors if it is a number.
     """
 
-    encoder: Encoder
+    encoder: Any  # An `Encoder`, or for pictures a `PictureEncoder`.
     statistics: Statistics
     tasks: Tasks
-    blend: Blend | MixedBag
+    blend: Blend | MixedBag | ConvBlend
     linear: Blend | None
     constant: np.ndarray
     rules: list[Decision | Errors | None]
@@ -66,6 +67,19 @@ class TableModel:
         reach = self.tasks.tasks[task].spread * errors.half_width(self.of_task(predictions, task)[:, 0], coverage)
         return self.answers(predictions, task)[:, None] + reach[:, None] * [-1, 1]
 
+    def columns(self, predictions: np.ndarray, coverage: float | None = None) -> dict[str, np.ndarray]:
+        """The answers, their probabilities and any intervals, under the names that a file of predictions has."""
+        named = {}
+        for position, task in enumerate(self.tasks.main):
+            prefix = f"{task.name}_" if len(self.tasks.main) > 1 else ""
+            named[f"{prefix}prediction"] = self.answers(predictions, position)
+            if task.classes is not None:
+                for label, probabilities in zip(task.classes, self.of_task(predictions, position).T, strict=True):
+                    named[f"{prefix}probability_{spelling(label)}"] = probabilities
+            elif coverage is not None:
+                named[f"{prefix}low"], named[f"{prefix}high"] = self.interval(predictions, position, coverage).T
+        return named
+
 
 @dataclass(frozen=True, repr=False)
 class Distillation:
@@ -87,6 +101,7 @@ class Distillation:
     loss_name: str
     loss: tuple[float, float] | None
     agreement: float
+    remark: str = ""
 
     def __repr__(self) -> str:
         pairs = {"bytes of weights": self.bytes, "rows a second": self.rows_per_second}
@@ -97,4 +112,6 @@ class Distillation:
         lines += [f"{'':18}{'before':>12}{'after':>12}"]
         lines += [f"{name:18}" + "".join(f"{format_number(own):>12}" for own in pair) for name, pair in pairs.items()]
         measure = "R² on the bag's answers" if self.loss_name == "RMSE" else "Agreement with the bag"
-        return "\n".join([*lines, "", f"{measure}, on rows held out from teaching: {self.agreement:.4f}"])
+        return "\n".join(
+            [*lines, "", f"{measure}, on rows held out from teaching: {self.agreement:.4f}", self.remark]
+        ).rstrip()

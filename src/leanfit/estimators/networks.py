@@ -11,14 +11,13 @@ import numpy as np
 
 from leanfit.data.targets import Tasks
 from leanfit.ensembles.efforts import FOLDS, Options
-from leanfit.ensembles.family import Machine
 from leanfit.ensembles.problem import Problem
 from leanfit.ensembles.search import Found, search
 from leanfit.ensembles.table_ablation import Variants, train_variants
 from leanfit.errors import SettingError, check_count
 from leanfit.estimators.base import TableEstimator
 from leanfit.estimators.rows import Rows
-from leanfit.hardware import serial_blas
+from leanfit.hardware import Machine, serial_blas
 from leanfit.networks.features import sample_rows
 from leanfit.regularizers.strengths import Range
 from leanfit.report.progress import Report
@@ -137,8 +136,6 @@ class NetworkEstimator(TableEstimator):
         if n_diverged := sum(trial.diverged for trial in found.trials):
             message = f"Training diverged in {n_diverged} of {len(found.trials)} settings, which were stopped there."
             warnings.warn(message, stacklevel=4)
-        if found.hurried:
-            warnings.warn("Training was shortened to fit the time limit.", stacklevel=4)
         return found
 
     def _record(self, found: Found) -> None:
@@ -160,7 +157,7 @@ class NetworkEstimator(TableEstimator):
         leader = max(found.trials, key=lambda trial: (trial.share, -np.nan_to_num(trial.validation_loss, nan=np.inf)))
         sample = trained_on.take(sample_rows(np.arange(len(trained_on)), _LEDGER_ROWS))
         with serial_blas():
-            encoder, problem = self.make_problem(sample, tasks, None, np.random.default_rng(seed))
+            encoder, problem = self.make_problem(sample, tasks, np.random.default_rng(seed))
             table = problem.statistics.appended(encoder.transform(unseen.X))
             labels = unseen.labels(tasks)
             variants = train_variants(problem, self._options(), leader, self._machine(), seed, table, labels, report)

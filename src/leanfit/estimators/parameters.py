@@ -10,9 +10,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
-from leanfit.ensembles.family import Machine
 from leanfit.errors import SettingError
-from leanfit.hardware import choose_device, use_bf16
+from leanfit.hardware import Machine, choose_device, use_bf16
 
 
 def listed(names: Collection[Any] | None) -> list[Any]:
@@ -32,7 +31,7 @@ class TableParameters(BaseEstimator):
         auxiliary: Columns of X or y that are known in training only. They are learned to help the targets.
         categorical: Names or positions of columns of numbers that are codes.
         time_limit: Seconds. Training that would take longer goes through its schedule faster.
-        device: "cpu" or "cuda".
+        device: "auto" trains on a CUDA GPU where there is one; "cpu" and "cuda" insist.
         precision: "auto" trains in bf16 where the hardware has it; "float32" never does.
         random_state: The same seed gives the same model on the same kind of CPU, on any number of cores.
         verbose: Show a progress bar.
@@ -44,7 +43,7 @@ class TableParameters(BaseEstimator):
     auxiliary: Collection[str] | None = None
     categorical: Collection[str | int] | None = None
     time_limit: float | None = None
-    device: str = "cpu"
+    device: str = "auto"
     precision: Literal["auto", "float32"] = "auto"
     random_state: Any = None
     verbose: bool = False

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from leanfit.data.encoder import as_table
@@ -58,7 +59,11 @@ class TablePredictor(TableParameters):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy or R² on the rows that have a label; with several targets, the mean of theirs."""
-        model, rows, scores = self.fitted_model(), Rows.gather(self._checked(X), y, sample_weight), []
+        self.fitted_model()
+        return self.score_gathered(Rows.gather(self._checked(X), y, sample_weight))
+
+    def score_gathered(self, rows: Rows) -> float:
+        model, scores = self.fitted_model(), []
         predictions, labels = model.predict(rows.X), rows.labels(model.tasks, allow_unknown=True)
         for position, (task, own) in enumerate(zip(model.tasks.main, labels.T, strict=False)):
             known = ~np.isnan(own)
@@ -86,7 +91,7 @@ class TablePredictor(TableParameters):
     def distill_rows(self, X: Any, sparsity: float, test: Rows | None, progress: Progress) -> Self:
         model, distillation = distill_model(self.model_, X, sparsity, test, self._machine(), self.draw_seed(), progress)
         inputs = {name: value for name, value in vars(self).items() if name.endswith("_in_")}
-        return self.restore(replace(self.saved(), model=model, fitted=inputs | {"distillation_": distillation}))
+        return clone(self).holding(replace(self.saved(), model=model, fitted=inputs | {"distillation_": distillation}))
 
     def to_onnx(self, path: str | Path) -> None:
         """Write the model as one ONNX file, and beside it the input schema and a script that runs it."""
@@ -103,11 +108,14 @@ class TablePredictor(TableParameters):
         """Write a model folder for `leanfit.load`. An earlier model there is replaced in one step."""
         write_model(folder, self.saved())
 
-    @classmethod
-    def restore(cls, saved: Saved) -> Self:
-        estimator = cls(**saved.parameters)
-        estimator.__dict__.update(
+    def holding(self, saved: Saved) -> Self:
+        """This estimator, fitted as the saved one was."""
+        vars(self).update(
             {name: value for name, value in saved.fitted.items() if name.endswith("_") and name[0] != "_"}
         )
-        estimator.model_ = saved.model
-        return estimator
+        self.model_ = saved.model
+        return self
+
+    @classmethod
+    def restore(cls, saved: Saved) -> Self:
+        return cls(**saved.parameters).holding(saved)

@@ -1,5 +1,7 @@
 """The user's rows as they gave them, checked, and what every split of them must respect."""
 
+import zlib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -7,10 +9,13 @@ import numpy as np
 import pandas as pd
 
 from leanfit.data.copies import join_copies
-from leanfit.data.encoder import as_table, take_rows
+from leanfit.data.encoder import Encoder, as_table, take_rows
+from leanfit.data.lazy import blocks
+from leanfit.data.pictures.store import Pictures
 from leanfit.data.splits import Structure, group_codes, strata_of
 from leanfit.data.targets import Tasks, target_columns
 from leanfit.errors import DataError, did_you_mean
+from leanfit.estimators.pictures.reader import PictureEncoder
 
 
 def _one_per_row(name: str, values: Any, n_rows: int) -> np.ndarray:
@@ -58,6 +63,7 @@ class Rows:
     positions: np.ndarray
     n_auxiliary: int = 0
     unlabelled: Any = None
+    validation: "Rows | None" = None  # The user's own, in place of folds.
 
     @classmethod
     def gather(cls, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None) -> Self:
@@ -128,6 +134,22 @@ class Rows:
                 )
         return labels
 
+    def fit_encoder(self, categorical: Collection[str | int] = ()) -> Encoder | PictureEncoder:
+        return PictureEncoder.fit(self.X) if isinstance(self.X, Pictures) else Encoder.fit(self.X, categorical)
+
     def structure(self, table: np.ndarray, labels: np.ndarray, tasks: Tasks) -> Structure:
-        groups = join_copies(table, np.arange(len(self)) if self.groups is None else self.groups)
+        groups = np.arange(len(self)) if self.groups is None else self.groups
+        # Copies of a picture were put into one group as it was read.
+        groups = pd.factorize(groups)[0] if isinstance(self.X, Pictures) else join_copies(table, groups)
         return Structure(groups, strata_of(labels[:, 0], tasks.tasks[0].classes is not None), self.time)
+
+    def fingerprint(self) -> int:
+        """A checksum of all that training reads from a frame or from pictures."""
+        total = 0 if self.validation is None else self.validation.fingerprint()
+        for part in (self.X, self.unlabelled, self.weights, self.groups, self.time, *self.targets.values()):
+            if isinstance(part, Pictures):
+                for _, block in blocks(part):
+                    total = zlib.crc32(block, total)
+            elif part is not None:
+                total = zlib.crc32(pd.util.hash_pandas_object(pd.DataFrame(part), index=False).to_numpy(), total)
+        return total

@@ -9,14 +9,19 @@ import numpy as np
 from leanfit.data.columns import CategoryColumn, DateColumn, NumberColumn
 from leanfit.data.encoder import Encoder
 from leanfit.data.files.options import ColumnFormat
+from leanfit.data.pictures.framing import Framing
 from leanfit.data.targets import Task, Tasks
 from leanfit.ensembles.blend import Blend
 from leanfit.ensembles.committee import Committee
 from leanfit.ensembles.decisions import Decision, Errors
 from leanfit.ensembles.mixed import MixedBag, Networks, Others, Selector
+from leanfit.ensembles.pictures.blend import ConvBlend
 from leanfit.ensembles.statistics import Statistics
 from leanfit.errors import ModelFileError
 from leanfit.estimators.model import Distillation, TableModel
+from leanfit.estimators.pictures.reader import PictureEncoder, PictureReader
+from leanfit.networks.backbone import Backbone
+from leanfit.networks.convolution import ConvNetwork
 from leanfit.networks.features import Features
 from leanfit.networks.table import TableNetwork
 from leanfit.regularizers.strengths import Range
@@ -41,6 +46,7 @@ _TYPES: dict[str, Any] = {
         *(Saved, TableModel, Range, ColumnFormat, Encoder, NumberColumn, DateColumn, CategoryColumn, Task, Tasks),
         *(Statistics, Blend, Committee, Features, TableNetwork, Decision, Errors, Distillation),
         *(MixedBag, Networks, Others, Selector),
+        *(PictureEncoder, PictureReader, Framing, Backbone, ConvBlend, ConvNetwork),
     )
 }
 
@@ -71,7 +77,7 @@ def read_model(folder: str | Path) -> Saved:
             raise TypeError("it does not hold a model")
         # Each part has checked its own arrays. One prediction shows that they also fit each other.
         model = saved.model
-        table = model.encode(np.full((1, len(model.encoder.names)), None))
+        table = model.statistics.appended(model.encoder.blank())
         for blend in filter(None, (model.blend, model.linear)):
             for task in range(len(model.tasks.main)):
                 model.answers(blend.predict(table, model.tasks), task)

@@ -6,10 +6,12 @@ import numpy as np
 
 from leanfit.errors import import_extra
 
-_OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 2}, 8
+_OPSET, _ML_OPSET, _IR_VERSION = 18, 2, 8
 
 
 class Graph:
+    opset = _OPSET
+
     def __init__(self) -> None:
         self.onnx = import_extra("onnx", "onnx")
         self._nodes: list[Any] = []
@@ -23,9 +25,9 @@ class Graph:
     def _type(self, dtype: Any) -> int:
         return int(self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
-    def input(self, name: str, dtype: Any) -> "Value":
-        """One value for each row."""
-        self._inputs.append(self.onnx.helper.make_tensor_value_info(name, self._type(dtype), ["rows"]))
+    def input(self, name: str, dtype: Any, *shape: int) -> "Value":
+        """One value, or one array of `shape`, for each row."""
+        self._inputs.append(self.onnx.helper.make_tensor_value_info(name, self._type(dtype), ["rows", *shape]))
         return Value(self, name, np.dtype(dtype))
 
     def output(self, name: str, value: "Value", *shape: int) -> None:
@@ -56,10 +58,17 @@ class Graph:
         self._nodes.append(self.onnx.helper.make_node(kind, names, [name], domain=domain, **attributes))
         return Value(self, name, common if dtype is None else np.dtype(dtype))
 
+    def call(self, model: Any, value: "Value") -> "Value":
+        """Take in another ONNX model, with one input and one float32 output."""
+        inner = self.onnx.compose.add_prefix(model, f"{self._fresh_name()}/").graph
+        self._nodes += [self.onnx.helper.make_node("Identity", [value.name], [inner.input[0].name]), *inner.node]
+        self._constants += inner.initializer
+        return Value(self, inner.output[0].name, np.dtype(np.float32))
+
     def serialised(self, metadata: dict[str, str]) -> bytes:
         helper = self.onnx.helper
         graph = helper.make_graph(self._nodes, "leanfit", self._inputs, self._outputs, self._constants)
-        opsets = [helper.make_opsetid(domain, version) for domain, version in _OPSETS.items()]
+        opsets = [helper.make_opsetid(domain, version) for domain, version in (("", _OPSET), ("ai.onnx.ml", _ML_OPSET))]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="leanfit")
         helper.set_model_props(model, metadata)
         return bytes(model.SerializeToString())

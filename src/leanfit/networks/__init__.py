@@ -1,1 +1,1 @@
-"""The table network and its inputs."""
+"""The networks for tables and for pictures."""

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from leanfit.data.lazy import blocks
 from leanfit.kernels.features import LEVEL, MISSING, RAMP, RAW, SHAPES, SOFT, expand
 
 MAX_LEVELS = 72  # Rarer categories get no input of their own.
@@ -91,7 +92,7 @@ class Features:
     ) -> Self:
         """Features of `columns[view]` for each view, centred on `rows`. `n_levels` is 0 for a column of numbers."""
         rows = sample_rows(rows, max(min(_SAMPLE_ROWS, 20_000_000 // table.shape[1]), 256))
-        sample = np.asfortranarray(table[rows])
+        sample = np.asfortranarray(np.asarray(table[rows])[:, : len(n_levels)])
         own = {c: column_features(sample[:, c], c, n_levels[c], bins) for c in set().union(*columns)}
         views = [[feature for column in chosen for feature in own[column]] for chosen in columns]
         width = max(1, *map(len, views))
@@ -119,6 +120,10 @@ class Features:
         if table.shape[1] <= self._last_source:
             raise ValueError(f"Expected {self._last_source + 1} columns or more, got shape {table.shape}.")
         out = np.empty((len(rows), self.width), np.float32) if out is None else out
+        if not isinstance(table, np.ndarray) or table.dtype != np.float32:
+            for own, block in blocks(table[rows]):
+                self.view(block.astype(np.float32, copy=False), np.arange(len(block)), view, out[own])
+            return out
         expand(
             table,
             rows,

@@ -53,6 +53,13 @@ class BatchPart(Regularizer):
         """The batch's "inputs" or "targets". A bare tensor is all inputs."""
         return batch if isinstance(batch, Tensor) and role == "inputs" else batch[self._key(batch, role)]
 
+    def find(self, batch: Any, role: str) -> Tensor | None:
+        """As `read`, for an entry that the batch may lack."""
+        try:
+            return self.read(batch, role)
+        except DataError:
+            return None
+
     def write(self, batch: Any, **by_role: Tensor) -> Any:
         """A copy of the batch with other `inputs` or `targets`."""
         if isinstance(batch, Tensor):

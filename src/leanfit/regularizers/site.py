@@ -132,11 +132,17 @@ class Site:
         mixed = self.run.member_keys * np.uint64(scramble(self._salt + draw * _GOLDEN) | 1)
         return (mixed >> np.uint64(32)).astype(np.int64)
 
+    def _next_seed(self) -> int:
+        self.draws += 1
+        return scramble(self.run.shared_key + self._salt + self.draws * _GOLDEN)
+
     def generator(self, device: torch.device) -> torch.Generator:
         """A fresh random stream, shared by the members."""
-        self.draws += 1
-        seed = scramble(self.run.shared_key + self._salt + self.draws * _GOLDEN)
-        return torch.Generator(device).manual_seed(seed)
+        return torch.Generator(device).manual_seed(self._next_seed())
+
+    def rng(self) -> np.random.Generator:
+        """Likewise for NumPy, which draws a few numbers sooner."""
+        return np.random.default_rng(self._next_seed())
 
     def before_forward(self, module: nn.Module, function: Callable[..., Any]) -> None:
         """Call `function(module, args, kwargs)` before each forward pass, until the run ends."""

@@ -101,6 +101,15 @@ class BagPart:
 
 
 @dataclass(frozen=True)
+class Gallery:
+    """`pictures` are PNG files' bytes, each with its caption."""
+
+    title: str
+    about: str
+    pictures: Sequence[tuple[bytes, str]]
+
+
+@dataclass(frozen=True)
 class Report:
     """Everything on the page. Any section may be absent."""
 
@@ -112,4 +121,6 @@ class Report:
     bag: Sequence[BagPart] = ()
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
+    galleries: Sequence[Gallery] = ()
+    unit: str = "rows"
     targets: Sequence["Report"] = ()  # With several: each one's name, scores and predictions.

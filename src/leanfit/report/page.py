@@ -1,5 +1,6 @@
 """The report as one HTML file with no scripts and no network use."""
 
+from base64 import b64encode
 from collections.abc import Sequence
 from math import isfinite
 from typing import Any
@@ -90,6 +91,7 @@ _environment = Environment(
 )
 _environment.filters.update(
     number=format_number,
+    base64=lambda data: b64encode(data).decode(),
     interval=format_interval,
     effect=effect,
     strength=_format_strength,

@@ -72,7 +72,7 @@ def verdict(report: Report) -> list[str]:
         sentences.append(_all_together(ledger))
         if isfinite(ledger.loss_with_all):
             sentences += _each_part(ledger.gains)
-    return sentences
+    return [sentence.replace("unseen rows", f"unseen {report.unit}") for sentence in sentences]
 
 
 def _skill(scores: Scores) -> Iterator[str]:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
 from leanfit.regularizers.run import Run
 from leanfit.report.content import Curve
@@ -23,7 +24,7 @@ class History:
         kept_steps: The step that each member's final weights are from.
         diverged: For each member, whether its loss stopped being finite.
         hurried: Whether a time limit shortened training.
-        progress: The fraction of the schedule that is done.
+        progress: The fraction of the schedule that is done, and `earlier_progress` that at the check before.
         settled: For each member, whether its weights at its last check could be final. During pruning they cannot.
         all_settled: Whether that held for all members at every check.
     """
@@ -33,13 +34,19 @@ class History:
         self.training, self.validation = np.empty((0, size)), np.empty((0, size))
         self.kept_steps, self.diverged = np.zeros(size, np.int64), np.zeros(size, bool)
         self.settled = np.ones(size, bool)
-        self.hurried, self.progress, self.all_settled = False, 0.0, True
+        self.hurried, self.progress, self.earlier_progress, self.all_settled = False, 0.0, 0.0, True
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: torch.tensor(own) if isinstance(own, np.ndarray) else own for name, own in vars(self).items()}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        vars(self).update({name: own.numpy() if isinstance(own, torch.Tensor) else own for name, own in saved.items()})
 
     def add(self, run: Run, training: Any, validation: Any) -> None:
         rows = np.full((2, 1, run.size), np.nan)
         rows[0, 0, run.alive] = training
         rows[1, 0, run.alive] = np.nan if validation is None else validation
-        self.steps.append(run.step)
+        self.steps.append(int(run.step))
         self.settled[run.alive] = run.settled()
         self.all_settled &= bool(self.settled.all())
         self.training = np.vstack([self.training, rows[0]])

@@ -43,7 +43,7 @@ class TrainingOptions(TypedDict, total=False):
             keeps its rate, and the default one warms up, holds to half-way and falls to zero.
         batch_size: 128 by default. A `DataLoader` keeps its own.
         precision: "auto" trains a large classifier in bf16 where the hardware has it; "float32" never does.
-        device: Where to move the model. By default it stays where it is.
+        device: Where to move the model: "auto" is a CUDA GPU where there is one. By default it stays where it is.
         seed: Fixes shuffling, splits, masks and the models that `make_model` makes. 0 by default.
         verbose: Whether to show progress. True by default.
     """
@@ -143,7 +143,8 @@ class Job:
                 return own_schedule(step / steps)
             return 1.0 if self.options.get("optimizer") else flat_then_linear(step, steps)
 
-        saved = None if checkpoint is None else Checkpoint(checkpoint, _described(population, recipe, data, seed))
+        described = "" if checkpoint is None else _described(population, recipe, data, seed)
+        saved = None if checkpoint is None else Checkpoint(checkpoint, lambda: described)
         validate = None if self.validation is None else population.validation(self.metric, self.validation)
         with seeded(seed):
             return train(

@@ -9,9 +9,10 @@ import numpy as np
 
 from leanfit.regularizers.recipe import Recipe
 from leanfit.regularizers.run import Run
-from leanfit.training.checkpoint import Checkpoint
+from leanfit.training.checkpoint import Checkpoint, resume
 from leanfit.training.history import History
 from leanfit.training.population import Population
+from leanfit.training.supervision import supervisor
 
 _WARM_UP_STEPS = 20
 
@@ -59,41 +60,49 @@ def train(
     steps = schedule.checks[-1]
     base_rates = [group["lr"] for group in population.optimizer.param_groups]
     run = recipe.attach(population.model, population.optimizer, steps, seed=seed, member_seeds=population.seeds)
-    history = History(run.size)
+    history, above = History(run.size), supervisor()
+    checkpoint = checkpoint or above.next_checkpoint()
+    saved = None if checkpoint is None else checkpoint.read()
+    if saved is not None and "final" in saved:
+        population.model.load_state_dict(saved["final"])
+        history.load_state_dict(saved["history"])
+        return history
+    above.has_begun = True
     try:
         with run:
-            if checkpoint is not None:
-                checkpoint.resume(run, history)
+            if saved is not None:
+                resume(saved, population, run, history)
             source, position, started = batches(run.step), run.step, time.monotonic()
             population.model.train()
             for check in schedule.checks:
                 total: Any = 0.0
                 first = run.step
-                while position < check and not run.should_stop:
+                while position < check and not run.should_stop and not (above.interrupted and run.step):
                     factor = schedule.rate(position, steps)
                     for group, base in zip(population.optimizer.param_groups, base_rates, strict=True):
                         group["lr"] = base * factor
-                    total = population.backward(next(source), run) + total
-                    run.take_step()
+                    total = population.step(next(source), run) + total
                     position = max(position + 1, _paced(steps, started, schedule.deadline))
                 if run.step == first:
                     continue
                 training = np.array(total.tolist(), float).reshape(-1) / (run.step - first)
                 history.add(run, training, None if validate is None else run.validate(lambda: validate(run)))
-                history.progress = min(position / steps, 1.0)
+                history.earlier_progress, history.progress = history.progress, min(position / steps, 1.0)
                 run.stopped |= history.diverged[run.alive]
                 if drop is not None:
                     run.stopped |= drop(run, history)
-                if checkpoint is not None:
-                    checkpoint.save(run, history)
-                if report is not None:
-                    report(history)
                 if run.stopped.any() and not run.should_stop:
                     population.retire(run, run.stopped.copy())
+                if checkpoint is not None and not above.interrupted:
+                    checkpoint.save(population, run, history)
+                if report is not None:
+                    report(history)
             history.hurried = position > run.step
     finally:
         population.reunite(run.alive)
     history.kept_steps = run.kept_steps
+    if checkpoint is not None and not above.interrupted:
+        checkpoint.finish(population, history)
     return history
 
 

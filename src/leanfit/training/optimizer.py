@@ -19,6 +19,11 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
+def _matrices(weight: Tensor) -> Tensor:
+    """A stack of matrices. A convolution is one, with a row for each output."""
+    return weight if weight.ndim == 3 else weight.reshape(1, len(weight), -1)
+
+
 class Optimizer:
     """A `Run` steps this, and fuses the step with the recipe's edits into one pass over the weights.
 
@@ -27,9 +32,9 @@ class Optimizer:
 
     Args:
         groups: Each has "params", "method" ("adam" or "muon"), "lr" and optionally "member_rates", an array
-            of factors. Muon's parameters are (members, inputs, outputs). It renews its whitening matrix every
-            "renew_every" steps, from a Gram matrix in which the newest has the share "gram_share"; with both
-            at 1 it is Muon as published.
+            of factors. Muon takes (members, inputs, outputs), or one convolution's weight. It renews its
+            whitening matrix every "renew_every" steps, from a Gram matrix in which the newest has the share
+            "gram_share"; with both at 1 it is Muon as published.
     """
 
     def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
@@ -43,7 +48,7 @@ class Optimizer:
                 if group["method"] == "adam":
                     state.update(exp_avg=torch.zeros_like(weight), exp_avg_sq=torch.zeros_like(weight))
                 else:
-                    square = (len(weight), *[min(weight.shape[1:])] * 2)
+                    square = (len(_matrices(weight)), *[min(_matrices(weight).shape[1:])] * 2)
                     state.update(
                         momentum=torch.zeros_like(weight), gram=weight.new_zeros(square), root=weight.new_zeros(square)
                     )
@@ -108,7 +113,10 @@ def inverse_root(gram: Tensor) -> Tensor:
 class _MuonStep(_Step):
     def __init__(self, weight: Tensor, group: dict[str, Any], state: dict[str, Any]) -> None:
         super().__init__(weight, group, state)
-        self.scratch_floats = muon_scratch_floats(*weight.shape[1:])
+        self._shape = _matrices(weight).shape[1:]
+        self.scratch_floats = muon_scratch_floats(*self._shape)
+        # A step is sized by the matrix's columns, which for a convolution are not its outputs.
+        self._factor = 1.0 if weight.ndim == 3 else (self._shape[0] / self._shape[1]) ** 0.5
 
     def _gram_share(self) -> float:
         step, every = self.state["step"], self.group["renew_every"]
@@ -119,7 +127,7 @@ class _MuonStep(_Step):
     def apply(self) -> None:
         gradient, beta = self.weight.grad, self.group["beta"]
         assert gradient is not None
-        ahead = gradient + beta * self.state["momentum"].mul_(beta).add_(gradient)
+        ahead = _matrices(gradient + beta * self.state["momentum"].mul_(beta).add_(gradient))
         tall = ahead.shape[1] >= ahead.shape[2]
         if share := self._gram_share():
             gram = ahead.mT @ ahead if tall else ahead @ ahead.mT
@@ -128,13 +136,14 @@ class _MuonStep(_Step):
         direction = ahead @ self.state["root"] if tall else self.state["root"] @ ahead
         # As large as an orthogonal matrix times √max(1, outputs / inputs).
         size = (ahead.shape[2] / (direction.square().sum((1, 2), keepdim=True) + TINY)).sqrt()
-        self.weight -= along_members(learning_rate(self.group), size) * size * direction
+        step = along_members(learning_rate(self.group), size) * (self._factor * size) * direction
+        self.weight -= step.view_as(self.weight)
 
     def instruction(self) -> Instruction:
         assert self.weight.grad is not None
         tensors = [self.weight.grad, self.state["momentum"], self.state["gram"], self.state["root"]]
-        numbers = (*self.weight.shape[1:], self.group["beta"], self._gram_share(), self.group["bf16"])
-        return Instruction(MUON, learning_rate(self.group), tensors, numbers)
+        numbers = (*self._shape, self.group["beta"], self._gram_share(), self.group["bf16"])
+        return Instruction(MUON, self._factor * learning_rate(self.group), tensors, numbers)
 
 
 def keep_members(optimizer: Any, members: np.ndarray) -> None:

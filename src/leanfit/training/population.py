@@ -27,6 +27,24 @@ class Population(ABC):
     def backward(self, batch: Any, run: Run) -> np.ndarray | Tensor:
         """Set the gradients, penalties included, and return each member's loss without them."""
 
+    def step(self, batch: Any, run: Run) -> np.ndarray | Tensor:
+        """Train on one batch, and return what `backward` does."""
+        losses = self.backward(batch, run)
+        run.take_step()
+        return losses
+
+    def state_dict(self, run: Run) -> dict[str, Any]:
+        members = {"alive": run.alive.tolist(), "kept_steps": run.kept_steps.tolist(), "finished": self._finished}
+        return members | {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, saved: dict[str, Any], run: Run) -> None:
+        if len(saved["alive"]) < len(run.alive):
+            self.retire(run, ~np.isin(run.alive, saved["alive"]))
+            self._finished = [theirs.to(own) for own, theirs in zip(self._finished, saved["finished"], strict=True)]
+        run.kept_steps[:] = saved["kept_steps"]
+        self.model.load_state_dict(saved["model"])
+        self.optimizer.load_state_dict(saved["optimizer"])
+
     def _tensors(self) -> list[Tensor]:
         return [*self.model.parameters(), *self.model.buffers()]
 

@@ -1,0 +1,96 @@
+"""One setting of the convolutional network: its strengths, as a recipe of the parts that users import."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from torch import nn
+
+from leanfit.regularizers.augment import Augment, Cutout, LabelSmoothing
+from leanfit.regularizers.base import Regularizer
+from leanfit.regularizers.dropout import Dropout
+from leanfit.regularizers.geometry import Flip
+from leanfit.regularizers.mixing import CutMix, Mixup
+from leanfit.regularizers.penalties import WeightDecay
+from leanfit.regularizers.policy import picture_policy
+from leanfit.regularizers.pruning import Prune
+from leanfit.regularizers.recipe import Recipe
+from leanfit.regularizers.stopping import EarlyStopping
+
+# The fields of a setting that regularise, with their names in the ledger.
+REGULARIZERS = {
+    "flip": "flips",
+    "augment": "shifts, crops and colour",
+    "cutout": "cutout",
+    "cutmix": "CutMix",
+    "mixup": "mixup",
+    "label_smoothing": "label smoothing",
+    "weight_decay": "weight decay",
+    "dropout": "dropout",
+    "sparsity": "pruning",
+    "early_stopping": "early stopping",
+}
+BATCH_SIZE = 128
+_PASSES_PER_ROOT_PICTURE = {"fast": 700, "default": 2800, "thorough": 5600}
+
+
+def _as_floats(batch: Any) -> Any:
+    return batch[0].float(), batch[1]
+
+
+@dataclass(frozen=True)
+class ConvSetting:
+    steps: int
+    learning_rate: float = 0.05
+    flip: bool = False
+    augment: float = 0.0
+    cutout: float = 0.0
+    cutmix: float = 0.0
+    mixup: float = 0.0
+    label_smoothing: float = 0.0
+    weight_decay: float = 0.0
+    dropout: float = 0.0
+    sparsity: float = 0.0
+    early_stopping: bool = False
+
+    @classmethod
+    def usual(cls, n_pictures: int, effort: str, epochs: int | None) -> Self:
+        """The more often training sees each picture, the more it must be held back."""
+        passes = max(_PASSES_PER_ROOT_PICTURE[effort] * math.sqrt(n_pictures), 2 * n_pictures)
+        passes = passes if epochs is None else epochs * n_pictures
+        repeats = min(max(math.log2(passes / n_pictures / 3) / 4, 0.1), 1.0)  # From 4 epochs to 48.
+        return cls(
+            math.ceil(passes / batch_size(n_pictures)), augment=repeats, cutout=0.35 * (repeats > 0.6),
+            label_smoothing=0.1, weight_decay=0.3 * repeats**2, early_stopping=True,
+        )  # fmt: skip
+
+    def without(self, *names: str) -> Self:
+        off: dict[str, Any] = dict.fromkeys(names, 0)
+        return replace(self, **off)
+
+    def augmentation(self, n_classes: int) -> Recipe:
+        """The parts that change the pictures."""
+        parts: dict[str, Regularizer] = {
+            "flip": Flip(),
+            "augment": picture_policy(self.augment),
+            "cutout": Cutout(self.cutout),
+            "cutmix": CutMix(self.cutmix, n_classes=n_classes),
+            "mixup": Recipe(Augment(_as_floats), Mixup(self.mixup, n_classes=n_classes)),
+        }
+        return Recipe(*[part for name, part in parts.items() if getattr(self, name)])
+
+    def recipe(self, n_classes: int) -> Recipe:
+        parts: dict[str, Regularizer] = {
+            "label_smoothing": LabelSmoothing(self.label_smoothing, n_classes=n_classes),
+            "weight_decay": WeightDecay(self.weight_decay),
+            "dropout": Dropout({nn.Linear: self.dropout}),
+            "sparsity": Prune(self.sparsity),
+            # It never cuts the schedule short, since most of the gain comes as the rate falls.
+            "early_stopping": EarlyStopping(math.inf),
+        }
+        return Recipe(self.augmentation(n_classes), *[part for name, part in parts.items() if getattr(self, name)])
+
+
+def batch_size(n_pictures: int) -> int:
+    """Few pictures come in smaller batches, which gives them more steps."""
+    return min(BATCH_SIZE, max(n_pictures // 8, 32), n_pictures)
