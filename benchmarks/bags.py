@@ -3,17 +3,15 @@
 python benchmarks/bags.py --data DIR [breiman] [multitask] [unlabelled] [regions]
 """
 
-import argparse
 import json
 import warnings
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import describe_machine, read_real_table, timed
+from common import read_real_table, run_chosen, timed
 from sklearn import ensemble, linear_model, metrics, svm, tree
 from sklearn.model_selection import ShuffleSplit, train_test_split
 
@@ -130,13 +128,5 @@ def regions(_: Path) -> None:
         )
 
 
-BENCHMARKS: dict[str, Callable[[Path], None]] = {own.__name__: own for own in (breiman, multitask, unlabelled, regions)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("names", nargs="*")
-    args = parser.parse_args()
-    describe_machine("scikit-learn")
-    for name in args.names or BENCHMARKS:
-        BENCHMARKS[name](args.data)
+    run_chosen([breiman, multitask, unlabelled, regions], __doc__, "scikit-learn", data=Path)

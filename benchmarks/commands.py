@@ -1,4 +1,4 @@
-"""What the command line costs beside `fit` alone, its first run, and its peak memory.
+"""What the command line costs beside `fit` alone, and its peak memory.
 
 python benchmarks/commands.py --data DIR
 """
@@ -7,7 +7,6 @@ import argparse
 import contextlib
 import io
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -23,9 +22,9 @@ IMPORTS = "import resource, torch, numba, pandas, pyarrow, sklearn.base, matplot
 PEAK = "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)"
 
 
-def python(*arguments: object, **environment: str) -> str:
+def python(*arguments: object) -> str:
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, check=True).stdout
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 def main() -> None:
@@ -46,17 +45,6 @@ def main() -> None:
                 f"{scratch}/model",
             ]
 
-        cached = partial(
-            python,
-            "-m",
-            "leanfit",
-            *train("pima_diabetes"),
-            "--no-ablate",
-            "--effort",
-            "fast",
-            NUMBA_CACHE_DIR=f"{scratch}/kernels",
-        )
-        print(f"a small train, first run and second: {timed(cached)[1]:.1f} s, {timed(cached)[1]:.1f} s")
         base = int(python("-c", f"{IMPORTS}; {PEAK}"))
         peak = python(
             "-c", f"{IMPORTS}; from leanfit.cli.main import app; app({train('adult')}, standalone_mode=False); {PEAK}"

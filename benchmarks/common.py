@@ -1,8 +1,11 @@
 """What the benchmarks share: the real tables and their splits, timing, and printing."""
 
+import argparse
 import json
 import platform
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -95,3 +98,27 @@ def describe_machine(*packages: str) -> None:
 
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "numba", *packages))
     print(f"{platform.processor() or platform.machine()}, {cores()} cores; {versions}\n", flush=True)
+
+
+def run_chosen(benchmarks: list[Callable[..., None]], about: str | None, *packages: str, data: Any = None) -> None:
+    """Run the benchmarks that the command line names, or all. Each is given `data(folder)`, if there is that."""
+    named, parser = {own.__name__: own for own in benchmarks}, argparse.ArgumentParser(description=about)
+    parser.add_argument("names", nargs="*", help=f"Some of: {', '.join(named)}.")
+    if data:
+        parser.add_argument("--data", type=Path, required=True)
+    arguments = parser.parse_args()
+    describe_machine(*packages)
+    for name in arguments.names or named:
+        named[name](*[data(arguments.data)] if data else [])
+
+
+def peak_megabytes(setup: str, work: str) -> float:
+    """How far the memory of a new process rises, at its highest, over where it stood after `setup`. Linux only."""
+    script = f"""{setup}
+import re, pathlib
+def kilobytes(name): return int(re.search(name + r":\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+pathlib.Path("/proc/self/clear_refs").write_text("5")
+before = kilobytes("VmRSS")
+{work}
+print((kilobytes("VmHWM") - before) / 1024)"""
+    return float(subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent).split()[-1])

@@ -3,15 +3,13 @@
 python benchmarks/mnist.py --data DIR [dropout] [pruning] [penalties] [parts]
 """
 
-import argparse
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from common import describe_machine, race, timed
+from common import race, run_chosen, timed
 from parts import mlp
 from sparse import dense_peers
 from torch import nn
@@ -130,13 +128,5 @@ def parts(data: Mnist) -> None:
     print(f"With none: {ledger.loss_with_none:.3f}")
 
 
-BENCHMARKS: dict[str, Callable[[Mnist], None]] = {own.__name__: own for own in (dropout, pruning, penalties, parts)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("names", nargs="*")
-    args = parser.parse_args()
-    describe_machine()
-    for name in args.names or BENCHMARKS:
-        BENCHMARKS[name](Mnist(args.data))
+    run_chosen([dropout, pruning, penalties, parts], __doc__, data=Mnist)

@@ -4,14 +4,12 @@ python benchmarks/parts.py [fit] [attach] [tune] [bag] [population]
 """
 
 import copy
-import sys
-from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import torch
-from common import describe_machine, race, timed
+from common import race, run_chosen, timed
 from torch import nn
 from torch.nn import functional as F
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
@@ -177,29 +175,30 @@ def bag(widths: tuple[int, ...] = (32, 64, 64, 1), epochs: int = 10) -> None:
     print(f"bag of 16 {widths}: {times['loops'] / times['bag']:.1f}x as fast")
 
 
-def population(widths: tuple[int, ...] = (300, 128, 128, 1), steps: int = 48) -> None:
-    """20 table networks with dropout, decay and averaging; the loops use `torch.optim.Muon` and Adam."""
+def population_times(size: int, steps: int, device: torch.device, n_loops: int) -> dict[str, float]:
+    """Table networks with dropout, decay and averaging. `n_loops` ordinary loops with Muon are timed, and scaled up."""
+    from leanfit.hardware import use_bf16
     from leanfit.kernels.perceptron import SQUARED_ERROR
     from leanfit.networks.table import TableNetwork
     from leanfit.training.loop import Schedule, train
     from leanfit.training.table import TableBatch, TablePopulation
 
-    (x, y), ones = made_up(320, widths), np.ones(20)
+    widths, ones = (300, 128, 128, 1), np.ones(size)
+    x, y = (own.to(device) for own in made_up(320, widths))
 
     def together(bf16: bool) -> None:
         network = TableNetwork.initial(
-            range(20), np.ones((20, widths[0])), widths[1:-1], np.zeros((20, 1)), 0 * ones, ones
+            range(size), np.ones((size, 300)), (128, 128), np.zeros((size, 1)), 0 * ones, ones
         )
-        members = TablePopulation(
-            network, range(20), 0.02 * ones, np.array([[0, 1, SQUARED_ERROR]]), ones[:, None], bf16
-        )
-        batch = TableBatch(x.numpy()[None], y.numpy(), np.full((20, 320), 1 / 320, np.float32))
+        heads = np.array([[0, 1, SQUARED_ERROR]])
+        members = TablePopulation(network.to(device), range(size), 0.02 * ones, heads, ones[:, None], bf16)
+        batch = TableBatch(x[None], y.cpu().numpy(), np.full((size, 320), 1 / 320, np.float32))
         recipe = leanfit.Recipe(leanfit.Dropout(0.1), leanfit.WeightDecay(0.1), leanfit.WeightAverage(0.98))
         train(members, recipe, lambda _: iter([batch] * steps), Schedule([steps]), seed=0)
 
     def loops() -> None:
-        for _ in range(20):
-            model, scale = mlp(widths, 0.1), nn.Parameter(torch.ones(widths[0]))
+        for _ in range(n_loops):
+            model, scale = mlp(widths, 0.1).to(device), nn.Parameter(torch.ones(300, device=device))
             matrices = [weight for weight in model.parameters() if weight.ndim > 1][:-1]
             rest = [scale, *(weight for weight in model.parameters() if all(weight is not own for own in matrices))]
             optimizers = torch.optim.Muon(matrices, 0.02, weight_decay=0.1), torch.optim.Adam(rest, 0.003)
@@ -210,18 +209,24 @@ def population(widths: tuple[int, ...] = (300, 128, 128, 1), steps: int = 48) ->
                     optimizer.step()
                     optimizer.zero_grad()
                 average.update_parameters(model)
+            scale.sum().item()  # Waits for a GPU.
 
-    bf16 = torch.cpu._is_avx512_bf16_supported()
-    times = race({"loops": loops, "auto": partial(together, bf16), "float32": partial(together, False)}, rounds=3)
+    contenders = {
+        "loops": loops,
+        "auto": partial(together, use_bf16("auto", device)),
+        "float32": partial(together, False),
+    }
+    times = race(contenders, rounds=3)
+    return times | {"loops": times["loops"] * size / n_loops}
+
+
+def population() -> None:
+    times = population_times(20, 48, torch.device("cpu"), n_loops=20)
     print(
-        f"20 members {widths}: {times['loops'] / times['auto']:.1f}x as fast as 20 loops; "
+        f"20 members: {times['loops'] / times['auto']:.1f}x as fast as 20 loops; "
         f"in float32, {times['loops'] / times['float32']:.1f}x"
     )
 
 
-BENCHMARKS: dict[str, Callable[[], None]] = {own.__name__: own for own in (fit, attach, tune, bag, population)}
-
 if __name__ == "__main__":
-    describe_machine()
-    for name in sys.argv[1:] or BENCHMARKS:
-        BENCHMARKS[name]()
+    run_chosen([fit, attach, tune, bag, population], __doc__)

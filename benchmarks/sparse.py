@@ -5,7 +5,6 @@ python benchmarks/sparse.py [mlp] [minilm] [resnet] [sweep]
 
 import copy
 import io
-import sys
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -17,7 +16,7 @@ import numpy as np
 import onnxruntime
 import scipy.sparse
 import torch
-from common import describe_machine, race
+from common import race, run_chosen
 from parts import mlp as make_mlp
 from torch import nn
 
@@ -184,12 +183,8 @@ def sweep() -> None:
     figure.savefig(Path(__file__).parents[1] / "docs/images/sweep.png", dpi=100)
 
 
-BENCHMARKS: dict[str, Callable[[], None]] = {own.__name__: own for own in (mlp, minilm, resnet, sweep)}
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # The peers announce their own deprecations.
-    describe_machine("onnxruntime")
     torch.manual_seed(0)
     with torch.no_grad():
-        for name in sys.argv[1:] or BENCHMARKS:
-            BENCHMARKS[name]()
+        run_chosen([mlp, minilm, resnet, sweep], __doc__, "onnxruntime")

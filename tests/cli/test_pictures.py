@@ -18,7 +18,7 @@ def home(tmp_path_factory):
 
 
 def test_from_a_folder_to_predictions(run, home):
-    result = json.loads(run("train photos --out cats --epochs 6 --json").out)
+    result = json.loads(run("train photos --out cats --epochs 6 --no-flip --json").out)
     assert (result["rows"], result["scored_rows"]) == (130, 40) and result["score"]["accuracy"] > 0.85
     assert "broken.jpg was left out" in result["warnings"][0]
     assert {"flips", "weight decay"} <= {gain["regularizer"] for gain in result["ledger"]["gains"]}

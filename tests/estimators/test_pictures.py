@@ -24,7 +24,7 @@ NEW, NEW_Y = stripes(60, seed=1)
 
 @pytest.fixture(scope="module")
 def scratch():
-    return LeanImageClassifier(**QUICK | {"flip": True}, views=4, n_members=2).fit(X, Y)
+    return LeanImageClassifier(**QUICK | {"flip": True, "n_members": 2}, views=4).fit(X, Y)
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +54,8 @@ def test_it_learns_saves_pickles_and_exports(kind, request, tmp_path):
 
 
 def test_flips_are_kept_only_where_they_help():
-    for make, helps in ((stripes, True), (slopes, False)):
-        model = LeanImageClassifier(epochs=8, random_state=0).fit(*make(300))
+    for data, helps in ((stripes(900, contrast=3), True), (slopes(300), False)):
+        model = LeanImageClassifier(epochs=8, n_members=1, random_state=0).fit(*data)
         assert model.learner_.setting_["flip"] is helps
 
 

@@ -66,7 +66,7 @@ def test_dropout_on_channels():
 def test_the_mask_kernel_equals_its_plain_form():
     keys, rates, filled = np.array([7, 2**32 - 1]), np.array([0.1, 0.7]), np.empty((2, 999), np.float32)
     fill_masks(filled, keys, rates, True)
-    assert np.array_equal(filled, hashed_masks(keys, rates, 999, True, torch.device("cpu")))
+    assert np.array_equal(filled, hashed_masks(lambda: keys, rates, 999, True, torch.device("cpu")))
 
 
 def test_dropconnect_leaves_the_weights_alone_and_is_off_in_eval():

@@ -25,3 +25,10 @@ def test_a_model_folder_still_opens_and_predicts_the_same(name):
 def test_a_sparse_file_still_opens():
     loaded = leanfit.load_sparse(torch.nn.Linear(20, 20, bias=False), HERE / "diagonal.safetensors")
     assert torch.equal(loaded.weight, torch.arange(20.0).diag())
+
+
+@pytest.mark.parametrize(("name", "expected"), json.loads((HERE / "expected-pictures.json").read_text()).items())
+def test_a_model_of_pictures_still_opens_and_predicts_the_same(name, expected):
+    np.testing.assert_allclose(
+        leanfit.load(HERE / name).predict_proba(np.load(HERE / "pictures.npy")), expected, atol=1e-3
+    )

@@ -192,7 +192,7 @@ def predict(
     model: Model,
     file: File,
     out: Annotated[
-        str, _option("A CSV or Parquet file to write. By default CSV goes to standard output.", metavar="FILE")
+        str, _option("A CSV, Parquet or xlsx file to write. By default CSV goes to standard output.", metavar="FILE")
     ] = "-",
     keep: Annotated[list[str] | None, _columns("Copy this column, such as an ID, to the output.")] = None,
     interval: Annotated[

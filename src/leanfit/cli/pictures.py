@@ -37,7 +37,7 @@ def _png(image: Image.Image) -> bytes:
 def _augmented(learner: ConvLearner, pictures: Pictures) -> Gallery:
     chosen = np.linspace(0, len(pictures) - 1, 2 * _EXAMPLES + 1).astype(int)[1::2]
     x = pictures_of(pictures[chosen], learner.shape)
-    with learner.setting().augmentation(2).attach(nn.Identity(), None, seed=0) as run:
+    with learner.setting().augmentation(2, learner.shape).attach(nn.Identity(), None, seed=0) as run:
         versions = [x, *(run.augment((x, torch.zeros(len(x), 2)))[0].byte() for _ in range(_VERSIONS))]
     shown = [
         (_png(Image.fromarray(own.permute(1, 2, 0).squeeze(2).numpy())), "" if number else "as read")

@@ -1,5 +1,6 @@
 """`leanfit predict`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,13 +8,15 @@ import pandas as pd
 
 from leanfit.cli.inputs import input_formats, is_for_pictures, naming_lines, pictures_for
 from leanfit.cli.printing import complain
-from leanfit.data.files import ReadOptions, open_table, write_table
+from leanfit.data.files import ReadOptions, open_in_parts, write_table
 from leanfit.data.pictures.finding import list_pictures
 from leanfit.ensembles.decisions import Decision
 from leanfit.errors import DataError, SettingError
 from leanfit.estimators.model import TableModel
 from leanfit.estimators.pictures.predicting import predictions_of
 from leanfit.estimators.saving import Saved, read_model
+
+_MOST_CELLS, _MOST_NOTES = 1_000_000, 50
 
 
 def with_threshold(model: TableModel, threshold: float | None) -> TableModel:
@@ -64,14 +67,26 @@ def predict_file(
     if is_for_pictures(saved, keep=keep):
         _predict_pictures(saved, model, source, out)
         return
-    table = open_table(source, options, formats=input_formats(saved), verbatim=keep)
-    with naming_lines(source, table):
-        predictions = model.predict(table.frame.reindex(columns=model.encoder.names))
-    written = model.columns(predictions, coverage)
-    if clash := [name for name in table.verbatim.columns if name in written]:
-        raise SettingError(f"--keep {clash[0]!r} has the name of a column that predict writes. Rename it.")
-    write_table(pd.concat([table.verbatim, pd.DataFrame(written)], axis=1), out)
-    for note in table.notes:
+    n_rows, notes = 0, list[str]()
+
+    def frames() -> Iterator[pd.DataFrame]:
+        nonlocal n_rows, notes
+        for table in open_in_parts(source, options, input_formats(saved), keep):
+            if clash := [
+                name for name in table.verbatim.columns if name in model.columns(model.constant[None], coverage)
+            ]:
+                raise SettingError(f"--keep {clash[0]!r} has the name of a column that predict writes. Rename it.")
+            frame, size = table.frame.reindex(columns=model.encoder.names), _MOST_CELLS // model.tasks.n_outputs + 1
+            with naming_lines(source, table):
+                encoded = model.encode(frame)
+            for first in range(0, len(frame), size):  # With many classes, the answers are far larger than the rows.
+                answers = model.columns(model.blend.predict(encoded[first : first + size], model.tasks), coverage)
+                kept = table.verbatim[first : first + size].reset_index(drop=True)
+                yield pd.concat([kept, pd.DataFrame(answers)], axis=1)
+            n_rows, notes = n_rows + len(frame), table.notes
+
+    write_table(frames(), out)
+    for note in list(dict.fromkeys(notes))[:_MOST_NOTES]:
         complain(note)
     if out != "-":
-        complain(f"Wrote {len(predictions):,} predictions to {out}.")
+        complain(f"Wrote {n_rows:,} predictions to {out}.")

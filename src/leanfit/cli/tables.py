@@ -11,7 +11,7 @@ from leanfit.cli.train import Material
 from leanfit.data.encoder import Encoder
 from leanfit.data.files import ColumnFormat, ReadOptions, Table, open_table
 from leanfit.data.targets import Task, Tasks
-from leanfit.estimators.hazards import hazards
+from leanfit.estimators.hazards import hazards, without_test_rows
 from leanfit.estimators.rows import Rows
 
 
@@ -73,7 +73,10 @@ def table_material(
         scored_file, test = _read_test(test_source, options, file, encoder, tasks)
     n_left_out = int(file.table.frame[list(rows.targets)].isna().all(axis=1).sum())
     notes = file.table.notes + [f"{n_left_out:,} rows have no target, and were left out."] * bool(n_left_out)
-    alarms = hazards(rows, encoder, tasks, test)
+    alarms, heading = hazards(rows, encoder, tasks), f"Read {len(rows):,} rows from {source}."
+    if test is not None and len(own := without_test_rows(rows, encoder, tasks, test)) < len(rows):
+        alarms.append(f"{len(rows) - len(own):,} training rows are copies of test rows, and were left out of training.")
+        rows = own
     if test is not None and (groups := file.roles.groups):
         seen, tested = (pd.MultiIndex.from_frame(own.frame[groups]).unique() for own in (file.table, scored_file))
         if n_shared := int(tested.isin(seen).sum()):
@@ -84,6 +87,6 @@ def table_material(
     title = f"Predicting {what} from {'standard input' if source == '-' else Path(source).name}"
     return Material(
         estimator, rows, test, tasks, title, lambda fitted: replace(fitted.saved(), formats=formats),
-        f"Read {len(rows):,} rows from {source}.", _readings(file, encoder, tasks), alarms, notes,
+        heading, _readings(file, encoder, tasks), alarms, notes,
         lines=scored_file.lines, n_left_out=n_left_out,
     )  # fmt: skip

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leanfit.data.lazy import blocks
+from leanfit.data.lazy import blocks, is_sparse, matrix_of
 
 _SAMPLE_CELLS = 1 << 21
 
@@ -13,6 +13,8 @@ _SAMPLE_CELLS = 1 << 21
 def _row_codes(table: Any) -> np.ndarray:
     """One code for each distinct row, through a 64-bit hash."""
     factors = np.random.default_rng(0).integers(2**63, size=table.shape[1], dtype=np.uint64)
+    if is_sparse(table):
+        return pd.factorize(matrix_of(table) @ factors.astype(np.float64))[0]
     hashes = np.empty(len(table), np.uint64)
     for rows, block in blocks(table):
         bits = np.nan_to_num(block + np.float32(0), nan=np.pi, copy=False).view(np.uint32)
@@ -30,7 +32,7 @@ def _are_copies(table: Any, same: np.ndarray) -> bool:
     Shuffling each column tells the two apart: chance repeats survive it. Where there are many of those, copying
     still shows, in that next to no row is left without a twin.
     """
-    sample = np.asarray(table[: max(_SAMPLE_CELLS // table.shape[1], 1000)])
+    sample = np.asarray(table[: max(_SAMPLE_CELLS // table.shape[1], min(1000, 8 * _SAMPLE_CELLS // table.shape[1]))])
     shuffled = _row_codes(np.random.default_rng(0).permuted(sample, axis=0))
     alone, alone_by_chance = ((np.bincount(codes) == 1).mean() for codes in (same, shuffled))
     return bool(same.max() >= 10 and (_repeats(shuffled) <= 0.2 * len(sample) or alone < alone_by_chance / 4 - 0.02))

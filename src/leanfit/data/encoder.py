@@ -10,10 +10,11 @@ import pandas as pd
 import scipy.sparse
 
 from leanfit.data.columns import LARGEST, Column, DateColumn, NumberColumn, fit_column
-from leanfit.data.lazy import LazyTable
+from leanfit.data.lazy import LazyTable, sparse_table
 from leanfit.errors import DataError, did_you_mean
 
-MAX_COLUMNS = 100_000
+MAX_COLUMNS, MAX_SPARSE_COLUMNS = 100_000, 1_100_000
+_SPARSE_FROM_CELLS, _SPARSE_BELOW = 2_000_000, 0.1
 _BLOCK_CELLS, _FEW_ROWS = 1 << 18, 8
 
 
@@ -41,8 +42,8 @@ def as_table(X: Any) -> Any:
     for count, what in zip(X.shape, ("sample", "feature"), strict=True):
         if count == 0:
             raise DataError(f"Found a table with 0 {what}(s) (shape={X.shape}) while a minimum of 1 is required.")
-    if X.shape[1] > MAX_COLUMNS:
-        raise DataError(f"The table has {X.shape[1]:,} columns; the limit is {MAX_COLUMNS:,}.")
+    if X.shape[1] > (most := MAX_SPARSE_COLUMNS if scipy.sparse.issparse(X) else MAX_COLUMNS):
+        raise DataError(f"The table has {X.shape[1]:,} columns; the limit is {most:,}.")
     return X
 
 
@@ -65,6 +66,22 @@ def _columns_of(X: Any) -> Iterator[Any]:
             yield from np.ascontiguousarray((block.toarray() if sparse else block).T)
 
 
+def _is_mostly_zeros(X: Any) -> bool:
+    """Whether `X` is a sparse matrix of finite numbers that is worth keeping sparse."""
+    if not scipy.sparse.issparse(X) or X.dtype.kind not in "fiub":
+        return False
+    return bool(X.nnz < _SPARSE_BELOW * X.shape[0] * X.shape[1] and np.isfinite(X.data).all())
+
+
+def _fit_sparse(names: list[str], X: Any) -> list[tuple[Column | None, str]]:
+    """Zero stays zero, and a column's other values are scaled to about one."""
+    counts, sizes = (np.bincount(X.indices, own, X.shape[1]) for own in (X.data != 0, np.abs(X.data.astype(float))))
+    return [
+        (NumberColumn(name, 0.0, size / count), "number") if count else (None, "left out: constant")
+        for name, count, size in zip(names, counts.tolist(), sizes.tolist(), strict=True)
+    ]
+
+
 @dataclass(frozen=True)
 class Encoder:
     """`columns` has None for each column that is left out; `readings` says how each was read."""
@@ -81,10 +98,13 @@ class Encoder:
                 raise DataError(
                     f"categorical names {wanted!r}, which is not a column.{did_you_mean(str(wanted), names)}"
                 )
-        fitted = [
-            fit_column(name, values, name in categorical or position in categorical)
-            for position, (name, values) in enumerate(zip(names, _columns_of(X), strict=True))
-        ]
+        if not categorical and X.shape[0] * X.shape[1] >= _SPARSE_FROM_CELLS and _is_mostly_zeros(X):
+            fitted = _fit_sparse(names, X)
+        else:
+            fitted = [
+                fit_column(name, values, name in categorical or position in categorical)
+                for position, (name, values) in enumerate(zip(names, _columns_of(X), strict=True))
+            ]
         return cls(names, [column for column, _ in fitted], [reading for _, reading in fitted])
 
     @cached_property
@@ -108,10 +128,18 @@ class Encoder:
 
     def blank(self) -> np.ndarray:
         """The compact table of one row with no values."""
+        if len(self.columns) != len(self.names) or not all(isinstance(name, str) for name in self.names):
+            raise ValueError("its columns do not fit their names")
+        if self._scaling is not None:
+            return self.transform(np.full((1, len(self.names)), np.nan))
         return self.transform(np.full((1, len(self.names)), None))
 
-    def transform(self, X: Any, spare_columns: int = 0) -> np.ndarray:
-        """The compact table, with room on the right for `spare_columns` more."""
+    def transform(self, X: Any, spare_columns: int = 0) -> Any:
+        """The compact table, with room on the right for `spare_columns` more. Where it can, it stays sparse."""
+        if self._scaling is not None and not self._scaling[0].any() and _is_mostly_zeros(X):
+            used = scipy.sparse.csr_array(X if len(self.origins) == X.shape[1] else X[:, self.origins])
+            values = np.clip(used.data * self._scaling[1][used.indices], -LARGEST, LARGEST).astype(np.float32)
+            return sparse_table(scipy.sparse.csr_array((values, used.indices, used.indptr), used.shape))
         table = np.zeros((X.shape[0], len(self.n_levels) + spare_columns), np.float32)
         if not (self._transform_few(X, table) or self._transform_numbers(X, table)):
             position = 0

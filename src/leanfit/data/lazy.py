@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
+import scipy.sparse
 
 _BLOCK_CELLS = 1 << 20
 
@@ -45,6 +46,38 @@ class LazyTable:
 
 
 @dataclass(frozen=True, eq=False)
+class _SparseRows:
+    matrix: scipy.sparse.csr_array
+
+    @property
+    def width(self) -> int:
+        return int(self.matrix.shape[1])
+
+    def load(self, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.matrix[rows].toarray())
+
+
+def sparse_table(matrix: scipy.sparse.csr_array) -> LazyTable:
+    return LazyTable(_SparseRows(matrix), np.arange(matrix.shape[0]))
+
+
+def is_sparse(table: Any) -> bool:
+    return isinstance(table, LazyTable) and isinstance(table.source, _SparseRows)
+
+
+def matrix_of(table: Any) -> scipy.sparse.csr_array:
+    """The rows of a table that `is_sparse`."""
+    return table.source.matrix[table.rows]
+
+
+def narrowed(table: Any, columns: np.ndarray) -> Any:
+    """Only these columns. A sparse table stays sparse, and any other is read."""
+    if is_sparse(table):
+        return sparse_table(matrix_of(table)[:, columns])
+    return np.concatenate([block[:, columns] for _, block in blocks(table)])
+
+
+@dataclass(frozen=True, eq=False)
 class _Stacked:
     top: Any
     bottom: Any
@@ -64,6 +97,12 @@ class _Stacked:
 def stack_tables(top: Any, bottom: Any) -> Any:
     if isinstance(top, np.ndarray) and isinstance(bottom, np.ndarray):
         return np.vstack([top, bottom])
+    if is_sparse(top):
+        return sparse_table(
+            scipy.sparse.vstack(
+                [matrix_of(top), matrix_of(bottom) if is_sparse(bottom) else scipy.sparse.csr_array(bottom)], "csr"
+            )
+        )
     return LazyTable(_Stacked(top, bottom), np.arange(len(top) + len(bottom)))
 
 

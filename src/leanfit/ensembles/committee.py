@@ -1,14 +1,17 @@
 """Trained members that read the same features, and their predictions."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from leanfit.data.lazy import is_sparse, matrix_of
 from leanfit.data.targets import Tasks
 from leanfit.kernels.sparse_layer import GATE
 from leanfit.networks.features import Features
+from leanfit.networks.lookup import Lookup
 from leanfit.networks.table import TableNetwork
 from leanfit.sparse.chain import Chain
 from leanfit.sparse.matrix import SparseMatrix
@@ -37,17 +40,38 @@ class Committee:
 
     def each(self, table: np.ndarray, tasks: Tasks) -> Iterator[tuple[slice, np.ndarray]]:
         """Every member's predictions, (members, rows, outputs), for one stretch of the rows after another."""
-        if self._chains is not None:
-            size = max(_CHUNK_CELLS // (len(self._chains) * self.network.widths[-1]), 64)
-            for first in range(0, len(table), size):
-                rows = slice(first, first + size)
-                outputs = np.stack([chain.table(table[rows], features) for chain, features in self._chains])
-                yield rows, tasks.activate(outputs[..., : tasks.n_outputs])
-            return
-        numbers = np.arange(len(table))
-        for rows in _chunks(len(table), self.features, self.network, 768):
-            outputs = self.network.outputs(self.features(table, numbers[rows]))
-            yield rows, tasks.activate(outputs[..., : tasks.n_outputs])
+        size = max(_CHUNK_CELLS // (len(self.network.scale) * self.network.widths[-1]), 64)
+        for rows in (slice(first, first + size) for first in range(0, len(table), size)):
+            yield rows, tasks.activate(self._outputs(table[rows])[..., : tasks.n_outputs])
+
+    def _outputs(self, table: Any) -> np.ndarray:
+        if is_sparse(table) and len(self.network.stack) == 1 and self.features.are_the_columns:
+            matrix, layers = matrix_of(table), (self.network.folded(i)[0] for i in range(len(self.network.scale)))
+            return np.stack([matrix @ weight + bias for weight, bias in layers])
+        if self._chains is not None and isinstance(table, np.ndarray):
+            return np.stack([chain.table(table, features) for chain, features in self._chains])
+        if self._lookup is not None and isinstance(table, np.ndarray):
+            size = max(_CHUNK_CELLS // (len(self.network.scale) * self.network.widths[1]), 64)
+            return np.concatenate(
+                [self._lookup.outputs(table[i : i + size]) for i in range(0, len(table), size)], axis=1
+            )
+        numbers, chunks = np.arange(len(table)), _chunks(len(table), self.features, self.network, 768)
+        return np.concatenate([self.network.outputs(self.features(table, numbers[rows])) for rows in chunks], axis=1)
+
+    def mean_of_folds(self, table: Any, tasks: Tasks, judges: np.ndarray) -> np.ndarray:
+        """As `held_out`, straight from a table's rows."""
+        means = np.empty((len(self.network.scale) // len(judges), len(table), tasks.n_outputs), np.float32)
+        for rows, each in self.each(table, tasks):
+            shares = judges[:, rows] / judges[:, rows].sum(0, dtype=np.float32)
+            means[:, rows] = np.einsum("sfro,fr->sro", each.reshape(len(means), *shares.shape, -1), shares)
+        return means
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"features": self.features, "network": self.network}
+
+    @cached_property
+    def _lookup(self) -> Lookup | None:
+        return Lookup(self.features, self.network) if Lookup.pays(self.features, self.network) else None
 
     @cached_property
     def _chains(self) -> list[tuple[Chain, list[np.ndarray]]] | None:
@@ -62,7 +86,7 @@ class Committee:
             layers, sharpness = [(first[read], bias), *rest], self.network.sharpness[member].item()
             matrices = [SparseMatrix(weight.T, own, GATE, sharpness) for weight, own in layers[:-1]]
             chain = Chain([*matrices, SparseMatrix(layers[-1][0].T, layers[-1][1])])
-            chains.append((chain, [getattr(self.features, spec.name)[view, read] for spec in fields(self.features)]))
+            chains.append((chain, [own[read] for own in self.features.arrays(view)]))
         return chains
 
     def members(self, chosen: np.ndarray) -> "Committee":

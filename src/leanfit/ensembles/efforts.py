@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from leanfit.data.lazy import is_sparse
 from leanfit.ensembles.family import Family
 from leanfit.ensembles.problem import Problem
 from leanfit.ensembles.ranges import spread_points
@@ -48,8 +49,12 @@ FOR_FEATURES = {
     effort: [Shape((128,), 0, n_settings, 8, {0.3: 0.6}, ranges={"input_dropout": Range(0.05, 0.5), "l1": 0.0})]
     for effort, n_settings in (("fast", 2), ("default", 6), ("thorough", 12))
 }
+# On a GPU a step costs about the same however many members take it, so none is dropped.
+_THOROUGH_ON_A_GPU = [replace(shape, n_settings=16, survivors={}) for shape in EFFORTS["thorough"]]
 FOLDS = {"fast": 5, "default": 5, "thorough": 10}
 _WITH_UNLABELLED = Shape((256, 256), 0, 4, 8, {0.3: 0.75}, unlabelled=True)
+_LONG = 60_000
+_FEWEST_READ, _MOST_READ, _MOST_READ_SPARSE = 400, 2500, 600
 _BATCH_SIZE, _MOST_BIN_FEATURES, _SCREENED = 320, 2400, 16
 
 
@@ -69,6 +74,14 @@ class Options:
             raise SettingError(f"effort must be one of {', '.join(map(repr, EFFORTS))}; got {self.effort!r}.")
 
 
+def few_folds(n_rows: int, effort: str) -> tuple[int, int]:
+    """How many folds to train, of how many. On a long table a fold buys little, and a small share validates enough."""
+    usual = FOLDS[effort]
+    if n_rows < _LONG:
+        return usual, usual
+    return (3 * usual // 5, 10) if n_rows < 3 * _LONG else (2 * usual // 5, 20)
+
+
 def _ranges(n_rows: int) -> dict[str, Range]:
     """Where to search. The more rows, the less a network needs holding back."""
     return {
@@ -81,8 +94,17 @@ def _ranges(n_rows: int) -> dict[str, Range]:
     }
 
 
+def _steps_and_batch(problem: Problem, options: Options, shape: Shape) -> tuple[int, int]:
+    n_rows = len(problem.training_rows)
+    growth = max(n_rows / _LONG, 1) ** 0.25  # Larger batches spread the optimiser's cost over more rows.
+    root = max(np.sqrt(n_rows + problem.n_unlabelled * shape.unlabelled), 20)
+    steps = options.n_steps or int(shape.steps_per_root_row * root / growth)
+    return steps, options.batch_size or int(growth * _BATCH_SIZE)
+
+
 def settings_to_try(problem: Problem, options: Options, shape: Shape, first: int) -> list[Setting]:
-    given: dict[str, Any] = {"weight_average": 0.98, **_ranges(len(problem.training_rows)), **shape.ranges}
+    average = max(1 - max(0.02, 8 / _steps_and_batch(problem, options, shape)[0]), 0.5)  # A short one must not lag.
+    given: dict[str, Any] = {"weight_average": average, **_ranges(len(problem.training_rows)), **shape.ranges}
     if problem.tasks.n_auxiliary:
         given["auxiliary_weight"] = Range(0.1, 3)
     if shape.unlabelled:  # The other families are the choice of no weight at all.
@@ -100,16 +122,25 @@ def settings_to_try(problem: Problem, options: Options, shape: Shape, first: int
     return settings
 
 
-def shapes_for(problem: Problem, options: Options) -> list[Shape]:
+def shapes_for(problem: Problem, options: Options, on_gpu: bool) -> list[Shape]:
     if options.shapes is not None:
         return list(options.shapes)
     shapes, n_columns = EFFORTS[options.effort], len(problem.n_levels)
+    shapes = _THOROUGH_ON_A_GPU if on_gpu and options.effort == "thorough" else shapes
     if problem.n_unlabelled and options.strengths.get("unlabeled_weight", "auto") != 0:
         fixed = "unlabeled_weight" in options.strengths
         shapes = [_WITH_UNLABELLED] if fixed else [*shapes, _WITH_UNLABELLED]
-    if not shapes[0].unlabelled and n_columns >= 2 * _SCREENED and len(problem.training_rows) < 50 * n_columns:
+    if shapes[0].unlabelled:
+        return shapes
+    n_rows, sparse = len(problem.training_rows), is_sparse(problem.table)
+    # Networks learn little from far more columns than rows. The linear member still reads them all.
+    if n_columns > 2 * (most := int(np.clip(n_rows, _FEWEST_READ, _MOST_READ_SPARSE if sparse else _MOST_READ))):
+        shapes = [replace(shape, columns=most, bins=0) for shape in shapes]
+    if sparse:
+        return [replace(shapes[0], bins=0), *(shape for shape in shapes if shape.unlabelled)]
+    if n_columns >= 2 * _SCREENED and n_rows < 50 * n_columns:
         halved = replace(shapes[0], n_settings=max((shapes[0].n_settings + 1) // 2, 2))
-        return [halved, *shapes[1:], replace(halved, columns=_SCREENED)]
+        return [halved, *shapes[1:], replace(halved, columns=_SCREENED, bins=EFFORTS[options.effort][0].bins)]
     return shapes
 
 
@@ -123,9 +154,7 @@ def make_family(
 ) -> Family:
     n_rows, n_numbers = len(problem.training_rows), shape.columns or list(problem.n_levels).count(0)
     chosen = None if shape.columns is None else best_columns(problem, shape.columns, seeds[0])
-    steps = options.n_steps or int(
-        shape.steps_per_root_row * max(np.sqrt(n_rows + problem.n_unlabelled * shape.unlabelled), 20)
-    )
+    steps, batch_size = _steps_and_batch(problem, options, shape)
     features = problem.features(affordable_bins(shape.bins, n_numbers, n_rows), chosen)
     hidden = shape.hidden if options.hidden is None else options.hidden
-    return Family(features, hidden, settings, seeds, steps, options.batch_size or _BATCH_SIZE, shape.survivors)
+    return Family(features, hidden, settings, seeds, steps, batch_size, shape.survivors)

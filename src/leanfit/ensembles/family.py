@@ -1,6 +1,6 @@
 """A family of table networks: settings that share features and a shape, trained as one population."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import groupby
@@ -109,9 +109,8 @@ def build_population(problem: Problem, family: Family, machine: Machine, n_rebui
 
 
 def _batches(
-    problem: Problem, family: Family, read: Callable[[np.ndarray], np.ndarray], rebuilt: Reconstruction | None,
-    seed: int, start: int,
-) -> Iterator[TableBatch]:  # fmt: skip
+    problem: Problem, family: Family, rebuilt: Reconstruction | None, seed: int, start: int
+) -> Iterator[TableBatch]:
     n_folds, n_outputs = problem.plan.n_folds, problem.tasks.n_outputs
     folds = np.tile(np.arange(n_folds), len(family.settings))
     rebuilds = _per_member(family, n_folds, "unlabeled_weight") > 0
@@ -127,7 +126,7 @@ def _batches(
             both[: len(rows), :n_outputs], both[len(rows) :, n_outputs:] = targets, rebuilt.wanted(more)
             rows, targets = np.r_[rows, more], both
             weights = np.c_[weights, np.outer(rebuilds, np.full(len(more), 1 / len(more), np.float32))]
-        yield TableBatch(read(rows), targets, weights)
+        yield TableBatch(rows, targets, weights)
 
 
 def train_family(family: Family, seed: int, problem: Problem, machine: Machine, report: Report) -> TrainedFamily:
@@ -139,11 +138,11 @@ def train_family(family: Family, seed: int, problem: Problem, machine: Machine, 
     rebuilt = Reconstruction.of(problem) if "unlabeled_weight" in used else None
     population = build_population(problem, family, machine, 0 if rebuilt is None else rebuilt.size)
     committee = Committee(family.features, population.network)
-    read = family.features.reader(problem.table)
+    population.reads_from(problem.table, family.features)
     judges, loss = problem.plan.validation[:, rows], problem.validation_loss
 
     def held_out() -> np.ndarray:
-        return committee.held_out(read, rows, tasks, judges, machine.bf16)
+        return committee.held_out(population.read, rows, tasks, judges, machine.bf16)
 
     def validate(run: Run) -> np.ndarray:
         predictions = held_out()
@@ -157,7 +156,7 @@ def train_family(family: Family, seed: int, problem: Problem, machine: Machine, 
     # Noisy tables peak early, so the checks are closer there.
     checks = np.unique(np.ceil(family.steps * np.linspace(0, 1, _N_CHECKS + 1)[1:] ** 1.7).astype(int)).tolist()
     history = train(
-        population, recipe, partial(_batches, problem, family, read, rebuilt, seed),
+        population, recipe, partial(_batches, problem, family, rebuilt, seed),
         Schedule(checks, deadline=machine.deadline), seed=seed, validate=validate,
         drop=Halving(family.survivors, n_folds), report=lambda own: report(own.progress),
     )  # fmt: skip

@@ -5,9 +5,12 @@ Minibatch steps would leave it short of the exact solution, and being exact on p
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 
+from leanfit.data.lazy import is_sparse, matrix_of
 from leanfit.data.targets import Task, Tasks, softmax
 from leanfit.ensembles.committee import Committee
 from leanfit.ensembles.metrics import Objective
@@ -26,21 +29,22 @@ class Solver:
     `logistic`, or for several one-hot columns. Ridge is solved on principal axes, where its steps are Newton's.
     """
 
-    def __init__(self, x: np.ndarray, targets: np.ndarray, weights: np.ndarray, logistic: bool, lasso: bool) -> None:
+    def __init__(self, x: Any, targets: np.ndarray, weights: np.ndarray, logistic: bool, lasso: bool) -> None:
         self.targets, self.logistic, self.lasso = targets.T.copy(), logistic, lasso
         self.shares = weights / weights.sum()
-        self.mean = self.shares @ x
-        x = x - self.mean
-        self.axes = None
-        if not lasso:
+        self.axes, sparse = None, scipy.sparse.issparse(x)
+        self.mean = np.zeros(x.shape[1]) if sparse else self.shares @ x
+        x = x if sparse else x - self.mean
+        if not lasso and not sparse:
             rooted = x * np.sqrt(self.shares)[:, None]
             tall = len(x) >= x.shape[1]
             variances, axes = np.linalg.eigh(rooted.T @ rooted if tall else rooted @ rooted.T)
             kept = variances > 1e-12 * variances.max()
             self.axes = axes[:, kept] if tall else rooted.T @ axes[:, kept] / np.sqrt(variances[kept])
             x = x @ self.axes
-        self.x = np.hstack([x, np.ones((len(x), 1))])
-        self.variances = self.shares @ np.square(self.x)
+        ones = np.ones((x.shape[0], 1))
+        self.x = scipy.sparse.hstack([x, ones], "csr") if sparse else np.hstack([x, ones])
+        self.variances = self.shares @ (self.x * self.x)
         self.penalised = np.arange(self.x.shape[1]) < x.shape[1]
         self.w = np.zeros((len(self.targets), self.x.shape[1]))
         average = self.targets @ self.shares
@@ -123,17 +127,21 @@ def _fit_task(
 ) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
     alone, n_folds, validated = Tasks([task]), problem.plan.n_folds, problem.validation_rows
     labels = problem.labels[:, position : position + 1]
-    most = max(_MOST_CELLS // (features.width + 8 * task.size), _FEWEST_ROWS)
+    sparse = is_sparse(problem.table)
+    cells_a_row = matrix_of(problem.table[validated]).nnz // len(validated) if sparse else features.width
+    most = max(_MOST_CELLS // (cells_a_row + 8 * task.size), _FEWEST_ROWS)
+
+    def inputs(rows: np.ndarray, fold: int) -> Any:
+        return matrix_of(problem.table[rows]) if sparse else features.view(problem.table, rows, fold % features.n_views)
+
     checked = [np.flatnonzero(problem.plan.validation[fold, validated])[: most // 2] for fold in range(n_folds)]
     order = validated[np.concatenate(checked)]
     judge = Objective(alone).on(labels[order], problem.weights[order])
-    held_out = [
-        features.view(problem.table, validated[own], fold % features.n_views) for fold, own in enumerate(checked)
-    ]
+    held_out = [inputs(validated[own], fold) for fold, own in enumerate(checked)]
 
     def solver(fold: int, lasso: bool) -> Solver:
         rows, weights = problem.fold_rows(fold, most, position)
-        x = features.view(problem.table, rows, fold % features.n_views).astype(np.float64)
+        x = inputs(rows, fold).astype(np.float64)
         targets = (
             alone.dense(labels[rows])[:, -1:]
             if task.size == 2
@@ -165,7 +173,8 @@ def _fit_task(
 
 def fit_linear(problem: Problem) -> LinearFit:
     """One linear model for each fold, on unclipped inputs, so that it follows a trend past the training range."""
-    features, n_folds = problem.features(bins=None), problem.plan.n_folds
+    n_folds = problem.plan.n_folds
+    features = Features.as_they_are(len(problem.n_levels)) if is_sparse(problem.table) else problem.features(bins=None)
     weight = np.zeros((n_folds, features.width, problem.tasks.n_outputs))
     bias, descriptions = np.zeros((n_folds, problem.tasks.n_outputs)), []
     for position, (task, outputs) in enumerate(zip(problem.tasks.main, problem.tasks.slices, strict=False)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ _CHUNK_CELLS = 4_000_000
 _MARGIN_SCALE = 2.0  # A margin of 1, where an SVM's support vectors lie, then reads as 88%.
 
 
+@runtime_checkable
 class Members(Protocol):
     """Copies of one model, each trained on its own sample."""
 

@@ -47,10 +47,10 @@ class Found:
     hurried: bool = False
 
 
-def _family_jobs(problem: Problem, options: Options, seed: int) -> list[tuple[Shape, Job[TrainedFamily]]]:
+def _family_jobs(problem: Problem, options: Options, on_gpu: bool, seed: int) -> list[tuple[Shape, Job[TrainedFamily]]]:
     jobs: list[tuple[Shape, Job[TrainedFamily]]] = []
     first = 0
-    for number, shape in enumerate(shapes_for(problem, options)):
+    for number, shape in enumerate(shapes_for(problem, options, on_gpu)):
         *seeds, batch_seed = np.random.default_rng([seed, number]).integers(2**40, size=shape.n_settings + 1).tolist()
         family = make_family(problem, options, shape, settings_to_try(problem, options, shape, first), seeds)
         jobs += [(shape, partial(train_family, own, batch_seed)) for own in family.populations()]
@@ -106,7 +106,7 @@ def _out_of_bag(problem: Problem, blend: Blend) -> np.ndarray | None:
         return None
     mixed = np.zeros((len(rows), tasks.n_outputs))
     for committee, shares in zip(blend.committees, blend.shares, strict=True):
-        means = committee.held_out(partial(committee.features, problem.table), rows, tasks, unseen[:, rows])
+        means = committee.mean_of_folds(problem.table[rows], tasks, unseen[:, rows])
         by_output = np.repeat(shares[::n_folds] * n_folds, [task.size for task in tasks.tasks], axis=1)
         mixed += np.einsum("so,sro->ro", by_output, means)
     predictions = np.full((len(problem.table), tasks.n_outputs), np.nan)
@@ -128,14 +128,15 @@ def search(
 ) -> Found:
     rows, n_folds = problem.validation_rows, problem.plan.n_folds
     linear = fit_linear(problem) if linear_member else None
-    shapes, jobs = zip(*_family_jobs(problem, options, seed), strict=True)
+    shapes, jobs = zip(*_family_jobs(problem, options, machine.device.type == "cuda", seed), strict=True)
     families: list[TrainedFamily] = run_jobs(jobs, problem, machine, report)
     committees = [family.committee for family in families]
     candidates = [family.held_out for family in families]
     if linear is not None:
-        read = partial(linear.committee.features, problem.table)
         committees.append(linear.committee)
-        candidates.append(linear.committee.held_out(read, rows, problem.tasks, problem.plan.validation[:, rows]))
+        candidates.append(
+            linear.committee.mean_of_folds(problem.table[rows], problem.tasks, problem.plan.validation[:, rows])
+        )
     shares, powers, held_out = _choose(problem, np.concatenate(candidates), linear is not None)
     blend = _blend(committees, shares, powers, n_folds)
 

@@ -72,11 +72,11 @@ def teach(
     network = TableNetwork.initial([seed], scale, (width, width), bias, np.zeros(1), one).to(machine.device)
     head_weights = np.full((1, len(tasks.tasks)), 1 / len(tasks.tasks), np.float32)
     population = TablePopulation(network, [seed], _RATE * one, heads_of(tasks), head_weights, machine.bf16)
-    read = features.reader(lessons.table)
+    population.reads_from(lessons.table, features)
 
     def batches(start: int) -> Iterator[TableBatch]:
         for rows in shuffled_batches(lessons.rows, _BATCH_SIZE, seed, start):
-            yield TableBatch(read(rows), lessons.answers[rows], np.full((1, len(rows)), 1 / len(rows), np.float32))
+            yield TableBatch(rows, lessons.answers[rows], np.full((1, len(rows)), 1 / len(rows), np.float32))
 
     recipe = Recipe(WeightDecay(0.01), Prune(sparsity), WeightAverage(0.98))
     schedule = Schedule([steps * tenth // 10 for tenth in range(1, 11)], deadline=machine.deadline)

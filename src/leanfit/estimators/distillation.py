@@ -32,7 +32,7 @@ from leanfit.storage.packing import pack
 
 _STUDENTS = ((160, 3000), (320, 4000), (512, 5000))  # Widths and steps, tried until one is close enough.
 _CLOSE_ENOUGH = 0.02  # Of the bag's own loss.
-_TIMED_CELLS = 4_000_000
+_TIMED_CELLS, _MOST_TAUGHT_CELLS = 4_000_000, 20_000_000
 _BINS, _MOST_INVENTED, _MOST_INVENTED_CELLS, _FEWEST_ROWS = 40, 200_000, 8_000_000, 10
 
 
@@ -98,7 +98,12 @@ def _table_student(
     student = replace(teacher, statistics=Statistics(teacher.statistics.sources, means), tasks=tasks, linear=None)
     student = replace(student, constant=teacher.constant[: tasks.n_outputs])
     with serial_blas():
-        lessons = _lessons(teacher, student, np.asarray(taught), np.random.default_rng(seed))
+        lessons = _lessons(
+            teacher,
+            student,
+            np.asarray(taught[: max(_MOST_TAUGHT_CELLS // taught.shape[1], _FEWEST_ROWS)]),
+            np.random.default_rng(seed),
+        )
     wanted = teacher.blend.predict(teacher.statistics.appended(held_out), teacher.tasks)
     allowed, best = _CLOSE_ENOUGH * _own_loss(teacher, wanted), None
     for width, steps in _STUDENTS:

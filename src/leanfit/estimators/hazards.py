@@ -74,19 +74,20 @@ def _subjects(table: np.ndarray, encoder: Encoder, labels: np.ndarray) -> Iterat
             return
 
 
-def hazards(rows: Rows, encoder: Encoder, tasks: Tasks, test: Rows | None) -> list[str]:
-    found = []
-    if test is not None:
-        both = np.vstack([encoder.transform(rows.X), encoder.transform(test.X)])
-        if np.array_equal(both[: len(rows)], both[len(rows) :], equal_nan=True):
-            main = [own.labels(tasks)[:, : len(tasks.main)] for own in (rows, test)]
-            if np.array_equal(main[0], main[1], equal_nan=True):
-                raise DataError("The test rows are training rows. Give other rows, or no --test.")
-        groups = join_copies(both, np.arange(len(both)))
-        if (n_seen := int(np.isin(groups[len(rows) :], groups[: len(rows)]).sum())) > 0.01 * len(test):
-            found.append(
-                f"{n_seen:,} of the {len(test):,} test rows are copies of training rows, which flatters the score."
-            )
+def without_test_rows(rows: Rows, encoder: Encoder, tasks: Tasks, test: Rows) -> Rows:
+    """The training rows that are not copies of test rows."""
+    both = np.vstack([encoder.transform(rows.X), encoder.transform(test.X)])
+    groups = join_copies(both, np.arange(len(both)))
+    own = ~np.isin(groups[: len(rows)], groups[len(rows) :])
+    main = [part.labels(tasks)[:, : len(tasks.main)] for part in (rows, test)]
+    pairs = (both[: len(rows)], both[len(rows) :]), main
+    if own.mean() < 0.5 or all(np.array_equal(ours, theirs, equal_nan=True) for ours, theirs in pairs):
+        raise DataError("The test rows are training rows. Give other rows, or no --test.")
+    return rows.take(np.flatnonzero(own))
+
+
+def hazards(rows: Rows, encoder: Encoder, tasks: Tasks) -> list[str]:
+    found: list[str] = []
     sample = rows.take(sample_rows(np.flatnonzero(rows.usable()), _SAMPLE_ROWS))
     order = np.random.default_rng(0).permutation(len(sample))  # So that a file sorted by its target fools no one.
     table, labels = encoder.transform(sample.X)[order], sample.labels(tasks)[order]

@@ -9,14 +9,17 @@ from typing import Any, Literal
 
 import numpy as np
 
+from leanfit.data.splits import Structure
 from leanfit.data.targets import Tasks
-from leanfit.ensembles.efforts import FOLDS, Options
+from leanfit.ensembles.efforts import FOLDS, Options, few_folds
+from leanfit.ensembles.plans import Plan, fold_plan
 from leanfit.ensembles.problem import Problem
 from leanfit.ensembles.search import Found, search
 from leanfit.ensembles.table_ablation import Variants, train_variants
 from leanfit.errors import SettingError, check_count
 from leanfit.estimators.base import TableEstimator
 from leanfit.estimators.rows import Rows
+from leanfit.estimators.scoring import column_pulls
 from leanfit.hardware import Machine, serial_blas
 from leanfit.networks.features import sample_rows
 from leanfit.regularizers.strengths import Range
@@ -127,6 +130,13 @@ class NetworkEstimator(TableEstimator):
     def _cv(self) -> Any:
         return FOLDS.get(self.effort, 5) if self.cv is None else self.cv
 
+    def _plan(self, structure: Structure, tasks: Tasks, rng: np.random.Generator, n_given: int, split_on: Any) -> Plan:
+        n_trained, n_folds = few_folds(len(structure.groups), self.effort)
+        if self.cv is not None or n_given or n_trained == n_folds or structure.n_groups < 100 * n_folds:
+            return super()._plan(structure, tasks, rng, n_given, split_on)
+        plan = fold_plan(structure, n_folds, rng)
+        return replace(plan.of(np.arange(plan.n_folds)[-n_trained:]), name=f"{n_trained} of {plan.name}")
+
     def check(self, rows: Rows) -> Tasks:
         self._options()
         return super().check(rows)
@@ -148,6 +158,11 @@ class NetworkEstimator(TableEstimator):
         if found.linear is not None:
             share = round(1 - sum(trial.share for trial in found.trials), 9)
             self.search_.append({"member": "linear", "share": share} | found.linear_strengths[0])
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the weight on the inputs. It ranks columns at no cost; the report shuffles them."""
+        return column_pulls(self.fitted_model())
 
     def describe_bag(self) -> list[dict[str, Any]]:
         return self.search_

@@ -26,7 +26,7 @@ class TableParameters(BaseEstimator):
         metric: What stopping and blending aim at: "log_loss", "accuracy", "auc" or "brier" for classes;
             "rmse", "r2" or "mae" for numbers. By default log loss or RMSE.
         cv: A number of folds, "bootstrap", or any scikit-learn splitter. Each setting trains once on each.
-            By default 5 folds, or 10 if thorough.
+            By default 5 folds, or 10 if thorough; from 60,000 rows, a few folds that each hold out less.
         n_members: The number of samples with `cv="bootstrap"`.
         auxiliary: Columns of X or y that are known in training only. They are learned to help the targets.
         categorical: Names or positions of columns of numbers that are codes.

@@ -110,7 +110,7 @@ class TablePredictor(TableParameters):
 
     def holding(self, saved: Saved) -> Self:
         """This estimator, fitted as the saved one was."""
-        vars(self).update(
+        self.__dict__.update(
             {name: value for name, value in saved.fitted.items() if name.endswith("_") and name[0] != "_"}
         )
         self.model_ = saved.model

@@ -149,7 +149,7 @@ class Rows:
         for part in (self.X, self.unlabelled, self.weights, self.groups, self.time, *self.targets.values()):
             if isinstance(part, Pictures):
                 for _, block in blocks(part):
-                    total = zlib.crc32(block, total)
+                    total = zlib.crc32(block.data, total)
             elif part is not None:
                 total = zlib.crc32(pd.util.hash_pandas_object(pd.DataFrame(part), index=False).to_numpy(), total)
         return total

@@ -87,18 +87,25 @@ def mean_loss(model: TableModel, table: np.ndarray, labels: np.ndarray, weights:
     return float(np.sqrt(mean) if is_one_number(model.tasks) else mean)
 
 
-def _suspects(model: TableModel) -> np.ndarray:
-    """The raw columns with the largest weights on them, which on a wide table are the ones worth shuffling."""
+def column_pulls(model: TableModel) -> np.ndarray:
+    """For each raw column, its share of the weight that the members' first layers put on their inputs."""
     pull = np.zeros(len(model.encoder.n_levels) + model.statistics.n_columns)
     blend = model.blend if isinstance(model.blend, Blend) else Blend([], [], [])
     for committee, shares in zip(blend.committees, blend.shares, strict=True):
         network = committee.network
-        sizes = (network.scale.abs() * network.stack[0].weight.norm(dim=2)).detach().numpy()
+        sizes = (network.scale.abs() * network.stack[0].weight.norm(dim=2)).square().detach().numpy()
+        sizes *= committee.features.slope[network.views.numpy()] != 0  # Padding is never trained.
         sizes *= shares.sum(1, keepdims=True) / (sizes.sum(1, keepdims=True) + 1e-30)
         np.add.at(pull, committee.features.source[network.views.numpy()], sizes)
-    by_column = np.bincount(model.encoder.origins, pull[: len(model.encoder.origins)], len(model.encoder.names))
+    statistics, origins = model.statistics, model.encoder.origins
+    summarised = np.repeat(np.array(statistics.sources, int), [len(own) for own in statistics.means])
+    return np.bincount(np.r_[origins, origins[summarised]], pull, len(model.encoder.names)) / (pull.sum() or 1)
+
+
+def _suspects(model: TableModel) -> np.ndarray:
+    """The raw columns with the largest weights on them, which on a wide table are the ones worth shuffling."""
     used = np.unique(model.encoder.origins)
-    return used[np.argsort(-by_column[used], kind="stable")[:_MOST_SHUFFLED]]
+    return used[np.argsort(-column_pulls(model)[used], kind="stable")[:_MOST_SHUFFLED]]
 
 
 def importances(model: TableModel, table: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:

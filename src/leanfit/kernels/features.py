@@ -5,7 +5,11 @@ import math
 import numpy as np
 from numba import float32
 
-from leanfit.kernels.compile import helper, kernel
+from leanfit.kernels.compile import helper
+from leanfit.kernels.memory import claim
+from leanfit.kernels.team import team_kernel
+
+_ROWS_A_TASK = 16
 
 # With t = (value − origin) × slope: t; t softly clipped to ±3; t clipped to [0, 1]; t is 0; t is missing.
 RAW, SOFT, RAMP, LEVEL, MISSING = SHAPES = range(5)
@@ -22,15 +26,19 @@ def feature(kind: int, t: float, centre: float) -> float:
     return value - centre if value == value else zero
 
 
-@kernel
+@team_kernel
 def expand(
-    table: np.ndarray, rows: np.ndarray, source: np.ndarray, shape: np.ndarray,
-    origin: np.ndarray, slope: np.ndarray, centre: np.ndarray, out: np.ndarray,
+    scratch: int, thread: int, cursors: np.ndarray, table: np.ndarray, rows: np.ndarray, source: np.ndarray,
+    shape: np.ndarray, origin: np.ndarray, slope: np.ndarray, centre: np.ndarray, out: np.ndarray,
 ) -> None:  # fmt: skip
     """Write each feature of `table[rows]`, less its centre, to `out` (rows, features)."""
-    for i in range(len(rows)):
-        row, features = table[rows[i]], out[i]
-        for j in range(len(source)):
-            features[j] = row[np.uint32(source[j])]
-        for j in range(len(source)):
-            features[j] = feature(shape[j], (features[j] - origin[j]) * slope[j], centre[j])
+    n_tasks = (len(rows) + _ROWS_A_TASK - 1) // _ROWS_A_TASK
+    task = claim(thread, cursors, n_tasks)
+    while task >= 0:
+        for i in range(task * _ROWS_A_TASK, min((task + 1) * _ROWS_A_TASK, len(rows))):
+            row, features = table[rows[i]], out[i]
+            for j in range(len(source)):
+                features[j] = row[np.uint32(source[j])]
+            for j in range(len(source)):
+                features[j] = feature(shape[j], (features[j] - origin[j]) * slope[j], centre[j])
+        task = claim(thread, cursors, n_tasks)

@@ -63,7 +63,7 @@ def _hand_back(_: Any, like: Any, places: Any) -> Any:
 
 
 @helper
-def _address(array: np.ndarray, picture: int, row: int, column: int, channel: int) -> int:
+def _address(array: np.ndarray, picture: int, row: int, column: int, channel: int) -> Any:
     steps = array.strides
     return np.int64(array.ctypes.data) + picture * steps[0] + row * steps[1] + column * steps[2] + channel * steps[3]
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 from leanfit.networks.pooling import Pool
 
 #: Each convolution's channels, and whether pooling follows it.
-LAYERS = ((32, True), (64, True), (96, False), (128, True), (128, False))
+LAYERS = ((32, True), (64, True), (128, True), (128, False))
 _MOST_AREA = 40 * 40  # Larger pictures first go through strided convolutions, which keep a step quick.
 
 
@@ -87,7 +87,7 @@ class ConvNetwork:
                 weight, pooled = step.weight, False
             pooled |= isinstance(step, Pool)
             if isinstance(step, nn.BatchNorm2d):
-                assert step.running_var is not None
+                assert step.running_var is not None and step.running_mean is not None
                 gain = (step.running_var + step.eps).rsqrt()
                 weights.append(weight * gain.view(-1, 1, 1, 1))
                 biases.append(step.bias - gain * step.running_mean)

@@ -1,18 +1,22 @@
 """A compact table's columns as a network's inputs. The table stays compact; a batch is expanded at a time."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from leanfit.data.lazy import blocks
+from leanfit.data.lazy import blocks, narrowed
+from leanfit.hardware import spread
 from leanfit.kernels.features import LEVEL, MISSING, RAMP, RAW, SHAPES, SOFT, expand
 
 MAX_LEVELS = 72  # Rarer categories get no input of their own.
-_SAMPLE_ROWS = 8192
-_MOST_KEPT_CELLS = 12_000_000
+_SAMPLE_ROWS, _SAMPLE_CELLS = 8192, 10_000_000
+_WORTH_A_THREAD = 60_000  # Features.
+_MOST_KEPT_CELLS, _MOST_KEPT_ON_A_GPU = 12_000_000, 50_000_000
 
 
 class Feature(NamedTuple):
@@ -40,10 +44,7 @@ def column_features(sample: np.ndarray, source: int, n_levels: int, bins: int | 
     known = sample[~np.isnan(sample)].astype(np.float64)
     features = [Feature(source, MISSING)] if len(known) < len(sample) else []
     if bins is None:
-        return [
-            *features,
-            Feature(source, RAW, 0.0, 1 / spread if len(known) and (spread := known.std()) > 1e-12 else 0.0),
-        ]
+        return [*features, Feature(source, RAW, 0.0, 1 / size if len(known) and (size := known.std()) > 1e-12 else 0.0)]
     features.append(Feature(source, SOFT))
     if bins and len(known):
         known.sort()
@@ -91,9 +92,12 @@ class Features:
         bins: int | None,
     ) -> Self:
         """Features of `columns[view]` for each view, centred on `rows`. `n_levels` is 0 for a column of numbers."""
-        rows = sample_rows(rows, max(min(_SAMPLE_ROWS, 20_000_000 // table.shape[1]), 256))
-        sample = np.asfortranarray(np.asarray(table[rows])[:, : len(n_levels)])
-        own = {c: column_features(sample[:, c], c, n_levels[c], bins) for c in set().union(*columns)}
+        used = np.array(sorted(set().union(*columns)))
+        rows = sample_rows(rows, max(min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(used)), 256))
+        sample = np.asfortranarray(narrowed(table[rows], used))
+        own = {
+            c: column_features(values, c, n_levels[c], bins) for c, values in zip(used.tolist(), sample.T, strict=True)
+        }
         views = [[feature for column in chosen for feature in own[column]] for chosen in columns]
         width = max(1, *map(len, views))
         source, shape, origin, slope = np.array([view + [_PADDING] * (width - len(view)) for view in views]).transpose(
@@ -104,7 +108,7 @@ class Features:
         sums = sum(
             features(table, part).sum(1, dtype=np.float64) for part in np.array_split(rows, 1 + len(rows) // 512)
         )
-        known = (~np.isnan(sample)).sum(0)[features.source]
+        known = (~np.isnan(sample)).sum(0)[np.searchsorted(used, features.source)]
         features.centre[:] = sums / np.maximum(np.where(features.shape == MISSING, len(rows), known), 1)
         return features
 
@@ -116,35 +120,72 @@ class Features:
     def width(self) -> int:
         return int(self.source.shape[1])
 
-    def view(self, table: np.ndarray, rows: np.ndarray, view: int, out: np.ndarray | None = None) -> np.ndarray:
+    def check(self, table: Any) -> None:
         if table.shape[1] <= self._last_source:
             raise ValueError(f"Expected {self._last_source + 1} columns or more, got shape {table.shape}.")
+
+    def arrays(self, view: int) -> list[np.ndarray]:
+        return [own[view] for own in (self.source, self.shape, self.origin, self.slope, self.centre)]
+
+    def view(self, table: np.ndarray, rows: np.ndarray, view: int, out: np.ndarray | None = None) -> np.ndarray:
+        self.check(table)
         out = np.empty((len(rows), self.width), np.float32) if out is None else out
-        if not isinstance(table, np.ndarray) or table.dtype != np.float32:
-            for own, block in blocks(table[rows]):
-                self.view(block.astype(np.float32, copy=False), np.arange(len(block)), view, out[own])
-            return out
-        expand(
-            table,
-            rows,
-            self.source[view],
-            self.shape[view],
-            self.origin[view],
-            self.slope[view],
-            self.centre[view],
-            out,
-        )
+        self._expand(table, rows, [view], out[None])
         return out
+
+    def _expand(self, table: Any, rows: np.ndarray, views: Sequence[int], out: np.ndarray) -> None:
+        if isinstance(table, np.ndarray) and table.dtype == np.float32:
+            for view, own in zip(views, out, strict=True):
+                spread(expand, table, rows, *self.arrays(view), own, tasks=1 + own.size // _WORTH_A_THREAD)
+            return
+        used, renumbered = self._on_used_columns
+        for stretch, block in blocks(narrowed(table[rows], used)):
+            renumbered._expand(np.ascontiguousarray(block, np.float32), np.arange(len(block)), views, out[:, stretch])
+
+    @cached_property
+    def _on_used_columns(self) -> tuple[np.ndarray, "Features"]:
+        used, source = np.unique(self.source, return_inverse=True)
+        return used, replace(self, source=source.reshape(self.source.shape).astype(np.int32))
 
     def __call__(self, table: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """(views, rows, features) for these rows of the table."""
+        self.check(table)
         out = np.empty((self.n_views, len(rows), self.width), np.float32)
-        for view in range(self.n_views):
-            self.view(table, rows, view, out[view])
+        self._expand(table, rows, range(self.n_views), out)
         return out
+
+    @classmethod
+    def as_they_are(cls, width: int) -> Self:
+        """Every column, unchanged: a linear model can then multiply a sparse table without expanding it."""
+        zeros = np.zeros((1, width), np.float32)
+        return cls(np.arange(width, dtype=np.int32)[None], np.full((1, width), RAW, np.int32), zeros, zeros + 1, zeros)
+
+    @cached_property
+    def are_the_columns(self) -> bool:
+        plain = self.as_they_are(self.width)
+        return all(np.array_equal(getattr(self, spec.name), getattr(plain, spec.name)) for spec in fields(self))
 
     def reader(self, table: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """From rows to their features, for a table that is read again and again. A small one is expanded once."""
         if len(table) * self.source.size > _MOST_KEPT_CELLS:
             return partial(self, table)
         return partial(self(table, np.arange(len(table))).take, axis=1)
+
+    def device_reader(self, table: np.ndarray, device: torch.device) -> Callable[[Tensor], Tensor]:
+        """`reader` in plain PyTorch, with the compact table kept on the device."""
+        compact = torch.as_tensor(table, device=device)
+        source = torch.as_tensor(self.source, dtype=torch.int64, device=device)
+        shape, origin, slope, centre = (
+            torch.as_tensor(own[:, None], device=device) for own in (self.shape, self.origin, self.slope, self.centre)
+        )
+
+        def read(rows: Tensor) -> Tensor:
+            t = (compact[rows][:, source].transpose(0, 1) - origin) * slope
+            value = torch.where(shape == SOFT, t * (1 + t * t / 9).rsqrt(), t)
+            value = torch.where(shape == RAMP, t.clamp(0, 1), value)
+            value = torch.where(shape == LEVEL, (t == 0) + 0 * t, value)
+            return (torch.where(shape == MISSING, t.isnan().float(), value) - centre).nan_to_num(0.0)
+
+        if len(table) * self.source.size > _MOST_KEPT_ON_A_GPU:
+            return read
+        return partial(torch.index_select, read(torch.arange(len(table), device=device)), 1)

@@ -53,6 +53,9 @@ class Augment(Regularizer):
         if not callable(self.function):
             raise SettingError(f"Augment takes a function of a batch, got {self.function!r}.")
 
+    def replayable(self) -> bool:
+        return True
+
     def stackable(self) -> bool:
         return self.per_row
 

@@ -12,8 +12,9 @@ from torch import Tensor
 from leanfit.errors import SettingError
 from leanfit.kernels.update import AVERAGE
 from leanfit.regularizers.base import Regularizer
+from leanfit.regularizers.feeding import fed
 from leanfit.regularizers.selection import select_parameters
-from leanfit.regularizers.site import Site, along_members, copy_members
+from leanfit.regularizers.site import Site, copy_members
 from leanfit.regularizers.strengths import Strength, strength_field
 from leanfit.regularizers.update import Edit, Instruction, Stage
 
@@ -25,7 +26,7 @@ class _Average(Edit):
         self.weight, self._average, self._share = weight, average.view_as(weight), share
 
     def apply(self) -> None:
-        self._average.lerp_(self.weight.to(self._average.dtype), along_members(self._share(), self._average))
+        self._average.lerp_(self.weight.to(self._average.dtype), fed(self._share, self._average))
 
     def instruction(self) -> Instruction:
         return Instruction(AVERAGE, self._share(), [self._average])
@@ -66,6 +67,9 @@ class WeightAverage(Regularizer):
         super().__post_init__()
         if not 0 <= self.begin < 1:
             raise SettingError(f"WeightAverage's begin must be 0 or more and below 1; got {self.begin!r}.")
+
+    def replayable(self) -> bool:
+        return True
 
     def stackable(self) -> bool:
         return True

@@ -63,6 +63,10 @@ class Regularizer:
         """Whether the hooks are right for parameters with a leading member axis."""
         return False
 
+    def replayable(self) -> bool:
+        """Whether a CUDA graph may replay what the part does within a step: every number that changes must be `fed`."""
+        return False
+
     def needs(self) -> tuple[str, ...]:
         """The calls that a loop must make for this part to act: "penalty", "augment", or neither."""
         hooks = ("penalty", "augment")

@@ -30,6 +30,9 @@ class BatchPart(Regularizer):
     inputs: int | str | None = field(default=None, kw_only=True)
     targets: int | str | None = field(default=None, kw_only=True)
 
+    def replayable(self) -> bool:
+        return True
+
     def stackable(self) -> bool:
         return True
 

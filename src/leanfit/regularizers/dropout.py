@@ -60,6 +60,10 @@ class Dropout(Regularizer):
     inverted: bool = True
     channels: bool = False
 
+    def replayable(self) -> bool:
+        rates = [self.inputs, *(self.hidden.values() if isinstance(self.hidden, Mapping) else [self.hidden])]
+        return self.inverted and not any(map(callable, rates))
+
     def stackable(self) -> bool:
         return self.inverted
 

@@ -1,6 +1,6 @@
 """Random masks for the dropout family, drawn from a site's own stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,21 @@ from torch import Tensor
 
 from leanfit.errors import TrainingError
 from leanfit.kernels.masks import fill_masks
+from leanfit.regularizers.feeding import fed_vector
 from leanfit.regularizers.site import Site, scramble
 
 
-def hashed_masks(keys: np.ndarray, rates: np.ndarray, size: int, inverted: bool, device: torch.device) -> Tensor:
+def hashed_masks(
+    keys: Callable[[], np.ndarray], rates: np.ndarray, size: int, inverted: bool, device: torch.device
+) -> Tensor:
     """`kernels.masks.fill_masks` in plain PyTorch, for any device."""
-    low_bits = 0xFFFFFFFF
-    own_keys, own_rates = (torch.as_tensor(values, device=device)[:, None] for values in (keys, rates))
+    low_bits, limits = 0xFFFFFFFF, (rates * 2**32).astype(np.int64)
+    own_keys, own_limits = (fed_vector(own, torch.int64, device)[:, None] for own in (keys, lambda: limits))
     bits = (torch.arange(size, device=device) * 0x9E3779B1 + own_keys) & low_bits
     bits = ((bits ^ bits >> 16) * 0x85EBCA6B) & low_bits
     bits = ((bits ^ bits >> 13) * 0xC2B2AE35) & low_bits
-    kept = (bits >= (own_rates * 2**32).long()).float()
-    return kept * (1 / (1 - own_rates)).float() if inverted else kept
+    kept = bits >= own_limits
+    return kept * fed_vector(lambda: 1 / (1 - rates), torch.float32, device)[:, None] if inverted else kept.float()
 
 
 class MaskSource:
@@ -55,15 +58,14 @@ class MaskSource:
 
     def masks(self, shape: Sequence[int], like: Tensor, rates: np.ndarray | None = None) -> Tensor:
         """A mask for each member: (members, *shape), on the device and in the precision of `like`."""
-        keys, rates = self.keys(), self.rates() if rates is None else rates
-        size = int(np.prod(shape))
+        rates, size = self.rates() if rates is None else rates, int(np.prod(shape))
         if like.is_cpu:
-            filled = np.empty((len(keys), size), np.float32)
-            fill_masks(filled, keys, rates, self.inverted)
+            filled = np.empty((len(rates), size), np.float32)
+            fill_masks(filled, self.keys(), rates, self.inverted)
             masks = torch.from_numpy(filled)
         else:
-            masks = hashed_masks(keys, rates, size, self.inverted, like.device)
-        masks = masks.view(len(keys), *shape).to(like.dtype)
+            masks = hashed_masks(self.keys, rates, size, self.inverted, like.device)
+        masks = masks.view(len(rates), *shape).to(like.dtype)
         self.site.masks[self.name] = masks if self.site.run.stacked else masks[0]
         return masks
 

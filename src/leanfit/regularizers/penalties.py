@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -11,8 +12,9 @@ from torch import Tensor
 from leanfit.errors import SettingError
 from leanfit.kernels.update import ADAPTIVE_THRESHOLD, SHRINK, THRESHOLD
 from leanfit.regularizers.base import Regularizer
-from leanfit.regularizers.site import Site, along_members
-from leanfit.regularizers.step_size import StepSize, group_of, learning_rate, step_size
+from leanfit.regularizers.feeding import fed
+from leanfit.regularizers.site import Site
+from leanfit.regularizers.step_size import StepSize, group_of, learning_rate, step_size, threshold
 from leanfit.regularizers.strengths import Strength, strength_field
 from leanfit.regularizers.update import Edit, Instruction, Stage
 
@@ -51,8 +53,10 @@ class _Shrink(WeightEdit):
         return learning_rate(self.site.run.optimizer.param_groups[self.group])
 
     def apply(self) -> None:
-        amount = along_members(self._rate(), self.weight) * along_members(self.strength(), self.weight)
-        self.change(lambda distance: distance * (1 - amount))
+        if self.simple:
+            self.weight.mul_(fed(lambda: 1 - self._rate() * self.strength(), self.weight))
+        else:
+            self.change(lambda distance: distance * (1 - fed(self._rate, distance) * fed(self.strength, distance)))
 
     def instruction(self) -> Instruction | None:
         return Instruction(SHRINK, self._rate() * self.strength()) if self.simple else None
@@ -62,7 +66,7 @@ class _Threshold(WeightEdit):
     stage = Stage.THRESHOLD
 
     def apply(self) -> None:
-        limit = self.step_size().times(self.strength(), self.weight)
+        limit = threshold(self.step_size, self.strength, self.weight)
         self.change(lambda distance: soft_threshold(distance, limit))
 
     def instruction(self) -> Instruction | None:
@@ -88,6 +92,9 @@ class _Penalty(Regularizer):
         if self.toward not in ("zero", "initial"):
             raise SettingError(f"toward must be 'zero' or 'initial', got {self.toward!r}.")
 
+    def replayable(self) -> bool:
+        return True
+
     def stackable(self) -> bool:
         return True
 
@@ -107,7 +114,7 @@ class _Penalty(Regularizer):
                 terms.append((strength * sizes).flatten(1).sum(1))
             else:
                 sums = sizes.flatten(1).sum(1)
-                terms.append(along_members(strength, sums) * sums)
+                terms.append(fed(partial(site.value, site.strengths[name]), sums) * sums)
         return sum(terms[1:], terms[0])
 
 

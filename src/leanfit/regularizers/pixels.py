@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from leanfit.errors import DataError
 from leanfit.hardware import spread
-from leanfit.kernels.pictures import recolour_pictures, warp_pictures
+from leanfit.kernels.pictures import recolour_pictures, warp_pictures, warp_scratch_floats
 
 _WORTH_A_THREAD = 20_000  # Values.
 
@@ -25,16 +25,22 @@ def check_pictures(x: Tensor, method: str) -> None:
 
 
 def _suits_a_kernel(x: Tensor) -> bool:
-    return x.is_cpu and x.dtype in (torch.uint8, torch.float32) and not x.requires_grad and x.numel() > 0
+    return (
+        x.is_cpu
+        and x.dtype in (torch.uint8, torch.float32)
+        and not x.requires_grad
+        and x.numel() >= 8
+        and min(x.shape[2:]) > 1
+    )
 
 
 def _by_kernel(kernel: Any, x: Tensor, matrices: np.ndarray, *shape: int) -> Tensor:
-    interleaved = not x.is_contiguous() and x.is_contiguous(memory_format=torch.channels_last)
+    interleaved = x.shape[1] == 3 and x.dtype is torch.uint8 and x.is_contiguous(memory_format=torch.channels_last)
     source = np.ascontiguousarray(x.permute(0, 2, 3, 1) if interleaved else x)
     target = np.empty_like(source)
     spread(
         kernel, source.reshape(len(x), -1), target.reshape(len(x), -1), np.ascontiguousarray(matrices, np.float32),
-        *shape, interleaved, tasks=1 + source.size // _WORTH_A_THREAD, scratch_floats=3 * x[0, 0].numel() + 64,
+        *shape, interleaved, tasks=1 + source.size // _WORTH_A_THREAD, scratch_floats=warp_scratch_floats(x.shape[3]),
     )  # fmt: skip
     return torch.from_numpy(target).permute(0, 3, 1, 2) if interleaved else torch.from_numpy(target)
 

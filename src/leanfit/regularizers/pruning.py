@@ -81,6 +81,9 @@ class Prune(Regularizer):
         if not (0 <= self.begin <= self.until <= 1 and self.updates >= 1):
             raise SettingError(f"Prune needs 0 <= begin <= until <= 1 and updates >= 1; got {self}.")
 
+    def replayable(self) -> bool:
+        return True
+
     def stackable(self) -> bool:
         return True
 

@@ -72,8 +72,8 @@ class Run:
         self._seed_all(seed, [seed] if member_seeds is None else member_seeds)
         self.sites = [Site(name, part, self, position) for position, (name, part) in enumerate(parts.items())]
         self._by_rank = sorted(self.sites, key=lambda site: site.part.finish_rank)
-        self._stepper = Stepper(self)
-        self.needs = frozenset(self._stepper.uncalled)
+        self.stepper = Stepper(self)
+        self.needs = frozenset(self.stepper.uncalled)
         self._cleanups: ExitStack | None = None
 
     def _seed_all(self, seed: int, member_seeds: Sequence[int]) -> None:
@@ -89,7 +89,7 @@ class Run:
         try:
             for site in self.sites:
                 site.part.start(site)
-            self._stepper.connect()
+            self.stepper.connect()
         except BaseException:
             self._cleanups.close()
             raise
@@ -127,7 +127,7 @@ class Run:
 
     def augment(self, batch: Any) -> Any:
         """The batch after every augmentation, in the form it came in. In eval mode it is unchanged."""
-        self._stepper.uncalled.pop("augment", None)
+        self.stepper.uncalled.pop("augment", None)
         if self.model.training:
             for site in self._attached_sites():
                 batch = site.part.augment(site, batch)
@@ -135,7 +135,7 @@ class Run:
 
     def penalty(self) -> Tensor:
         """The sum of the penalties that belong in the loss."""
-        self._stepper.uncalled.pop("penalty", None)
+        self.stepper.uncalled.pop("penalty", None)
         terms = [term.sum() for site in self._attached_sites() if (term := site.part.penalty(site)) is not None]
         return sum(terms[1:], terms[0]) if terms else torch.zeros(())
 
@@ -192,7 +192,7 @@ class Run:
 
     def take_step(self) -> None:
         """Step the optimiser, leanfit's own or any other."""
-        self._stepper.take_step()
+        self.stepper.take_step()
 
     def finish(self, members: np.ndarray) -> None:
         """Give the members that the boolean mask picks their final weights."""
@@ -200,7 +200,7 @@ class Run:
         with torch.no_grad():
             for site in self._by_rank:
                 site.part.finish(site, members)
-        self._stepper.flush_tiny_values()
+        self.stepper.flush_tiny_values()
 
     def keep(self, members: np.ndarray) -> None:
         """Go on with only these members, after the model and the optimiser have been cut down to them."""
@@ -209,7 +209,7 @@ class Run:
         self.member_keys = self.member_keys[members]
         for site in self.sites:
             site.state.update({name: tensor[torch.from_numpy(members)] for name, tensor in site.state.items()})
-        self._stepper.plan()
+        self.stepper.plan()
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the run's state, to save beside the model's and the optimiser's before the run ends."""

@@ -1,12 +1,13 @@
 """How far an optimiser moves a weight for a steady gradient of one. A soft threshold must match it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from leanfit.regularizers.site import along_members
+from leanfit.regularizers.feeding import fed
 
 _STEPS_OF_GRACE = 20
 
@@ -35,13 +36,14 @@ class StepSize(NamedTuple):
         """ε for a weight that has had no gradient. Early on it may be behind a zero gate, and must survive."""
         return 1.0 if self.step <= _STEPS_OF_GRACE else max(self.epsilon, 1e-12)
 
-    def times(self, strength: Any, weight: Tensor) -> Any:
-        """The threshold for a `Site.value`, shaped to broadcast against `weight`."""
-        rate, strength = along_members(self.rate, weight), along_members(strength, weight)
-        if self.second_moment is None:
-            return rate * strength
-        adaptive = rate * strength / ((self.second_moment * self.unbias).sqrt_() + self.epsilon)
-        return torch.where(self.second_moment > 0, adaptive, rate * strength / self.idle_epsilon)
+
+def threshold(size: Callable[[], StepSize], strength: Callable[[], Any], weight: Tensor) -> Any:
+    """The step size times a `Site.value`, shaped to broadcast against `weight`."""
+    amount, moment = fed(lambda: size().rate, weight) * fed(strength, weight), size().second_moment
+    if moment is None:
+        return amount
+    adaptive = amount / ((moment * fed(lambda: size().unbias, moment)).sqrt_() + size().epsilon)
+    return torch.where(moment > 0, adaptive, amount / fed(lambda: size().idle_epsilon, moment))
 
 
 def step_size(optimizer: Any, position: int, weight: Tensor) -> StepSize:

@@ -56,11 +56,19 @@ class Stepper:
 
     def take_step(self) -> None:
         if self._by_edits:
-            self._run.optimizer.advance()
-            self._before_step()
-            self._after_step()
+            self.begin()
+            self.edit()
+            self.end()
         else:
             self._run.optimizer.step()
+
+    def begin(self) -> None:
+        """With leanfit's optimiser, a step is `begin`, `edit` and `end`. Only `edit` touches the weights."""
+        self._run.optimizer.advance()
+        self._before_step()
+
+    def edit(self) -> None:
+        self._late()
 
     def _before_torch_step(self, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
@@ -84,10 +92,12 @@ class Stepper:
             self._early()
 
     def _after_step(self, *_: Any) -> None:
-        if not self._stepping:
-            return
+        if self._stepping:
+            self.edit()
+            self.end()
+
+    def end(self) -> None:
         run, self._stepping = self._run, False
-        self._late()
         run.step += 1
         for site in run.sites:
             site.part.after_step(site)

@@ -41,6 +41,9 @@ class EarlyStopping(Regularizer):
         if self.mode not in ("min", "max"):
             raise SettingError(f"EarlyStopping's mode must be 'min' or 'max', got {self.mode!r}.")
 
+    def replayable(self) -> bool:
+        return True
+
     def stackable(self) -> bool:
         return True
 

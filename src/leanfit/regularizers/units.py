@@ -16,6 +16,7 @@ from leanfit.regularizers.base import Regularizer
 from leanfit.regularizers.layers import output_axis
 from leanfit.regularizers.penalties import WeightEdit
 from leanfit.regularizers.site import Site, along_members
+from leanfit.regularizers.step_size import threshold
 from leanfit.regularizers.strengths import Strength, strength_field
 from leanfit.regularizers.update import Edit, Instruction, Stage
 
@@ -76,7 +77,7 @@ class _GroupThreshold(_GroupEdit):
 
     def apply(self) -> None:
         weight = self.precise()
-        self.weight.copy_(group_threshold(weight, self.step_size().times(self.strength(), weight), self.axes))
+        self.weight.copy_(group_threshold(weight, threshold(self.step_size, self.strength, weight), self.axes))
 
     def instruction(self) -> Instruction | None:
         if not self.scratch_floats:

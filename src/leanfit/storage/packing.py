@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
-from typing import Any
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 import torch
@@ -57,6 +58,24 @@ def pack(value: Any, tensors: dict[str, np.ndarray], types: _Builders) -> Any:
     raise TypeError(f"a {kind} cannot be stored")
 
 
+def _fits(value: Any, hint: Any) -> bool:
+    """Whether a value is what a field's annotation says."""
+    kind, inner = get_origin(hint) or hint, get_args(hint)
+    if kind in (Union, UnionType):
+        return any(_fits(value, own) for own in inner)
+    if kind is Literal:
+        return isinstance(value, str) and value in inner
+    if kind is Any:
+        return True
+    if not isinstance(value, int | float if kind is float else kind):
+        return False
+    if kind is tuple and ... not in inner:
+        return len(value) == len(inner) and all(map(_fits, value, inner))
+    if kind is dict:
+        return all(_fits(key, inner[0]) and _fits(own, inner[1]) for key, own in value.items())
+    return kind not in (list, tuple) or all(_fits(own, inner[0]) for own in value)
+
+
 def unpack(data: Any, tensors: Mapping[str, np.ndarray], types: _Builders) -> Any:
     def inner(part: Any) -> Any:
         return unpack(part, tensors, types)
@@ -86,7 +105,10 @@ def unpack(data: Any, tensors: Mapping[str, np.ndarray], types: _Builders) -> An
         case {"module": kind, "tensors": dict(named)}:
             return types[kind]({name: torch.from_numpy(inner(part)) for name, part in named.items()})
         case {"type": kind, "fields": dict(named)}:
-            return types[kind](**{name: inner(part) for name, part in named.items()})
+            values, hints = {name: inner(part) for name, part in named.items()}, get_type_hints(types[kind])
+            if wrong := [name for name, value in values.items() if not _fits(value, hints[name])]:
+                raise ValueError(f"a {kind}'s {wrong[0]} is of the wrong type")
+            return types[kind](**values)
         case dict():
             raise ValueError(f"unknown entry with the keys {list(data)[:5]}")
     return data

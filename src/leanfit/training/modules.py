@@ -26,7 +26,7 @@ class ModulePopulation(Population):
         self, model: nn.Module, optimizer: Any, loss: RowLoss, bf16: bool, seeds: Sequence[int] | None = None
     ) -> None:
         super().__init__(model, optimizer, seeds)
-        self.loss, self.bf16, self.device = loss, bf16, next(model.parameters()).device
+        self.loss, self.bf16 = loss, bf16
         # The kernel gives a member one core. In bf16, PyTorch's products are as fast, and take all the cores.
         size = sum(weight.numel() for weight in model.parameters())
         self.may_fuse = seeds is not None or (not bf16 and (size < _ONE_CORE_IS_ENOUGH or cores() <= 2))
@@ -46,9 +46,12 @@ class ModulePopulation(Population):
             self._fused_for, self._sequential = run, FusedSequential.of(run) if self.may_fuse else None
         return self._sequential
 
-    def backward(self, batch: tuple[Any, np.ndarray | None], run: Run) -> Tensor:
-        run.row_weights, fused = self._row_weights(batch[1], run), self._fused(run)
-        augmented = run.augment(to_device(batch[0], self.device))
+    def prepare(self, batch: tuple[Any, np.ndarray | None], run: Run) -> tuple[Any, Tensor | None]:
+        run.row_weights = self._row_weights(batch[1], run)
+        return run.augment(to_device(batch[0], self.device)), run.row_weights
+
+    def gradients(self, inputs: tuple[Any, Tensor | None], run: Run) -> Tensor:
+        (augmented, run.row_weights), fused = inputs, self._fused(run)
         if fused is not None and (found := fused.backward(self.loss, augmented, run, self.bf16)) is not None:
             if "penalty" in run.needs:
                 run.penalty().backward()

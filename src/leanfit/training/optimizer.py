@@ -9,7 +9,7 @@ from torch import Tensor
 
 from leanfit.kernels.muon import NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS, TINY, muon_scratch_floats
 from leanfit.kernels.update import ADAM, MUON
-from leanfit.regularizers.site import along_members
+from leanfit.regularizers.feeding import fed
 from leanfit.regularizers.step_size import learning_rate
 from leanfit.regularizers.update import Edit, Instruction, Stage
 
@@ -22,6 +22,13 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 def _matrices(weight: Tensor) -> Tensor:
     """A stack of matrices. A convolution is one, with a row for each output."""
     return weight if weight.ndim == 3 else weight.reshape(1, len(weight), -1)
+
+
+def _gram_share(group: dict[str, Any], step: int) -> float:
+    every = group["renew_every"]
+    # The first gradients change fastest, so the gaps double until they reach their full length.
+    due = step % every == 0 or (step < every and step & (step - 1) == 0)
+    return 1.0 if step == 1 else group["gram_share"] * due
 
 
 class Optimizer:
@@ -61,6 +68,11 @@ class Optimizer:
         for weight, state in self.state.items():
             state["step"] += weight.grad is not None
 
+    def next_form(self) -> tuple[float, ...]:
+        """What sets the next step's operations apart from other steps': whether Muon renews its matrix."""
+        muons = [group for group in self.param_groups if group["method"] == "muon"]
+        return tuple(_gram_share(group, self.state[group["params"][0]]["step"] + 1) for group in muons)
+
     def zero_grad(self) -> None:
         for weight in self.state:
             weight.grad = None
@@ -84,12 +96,12 @@ class _AdamStep(_Step):
     def apply(self) -> None:
         if self.weight.grad is None:
             return
-        (beta1, beta2) = self.group["betas"]
-        step = self.state["step"]
-        gradient = self.weight.grad.to_dense()
-        mean = self.state["exp_avg"].lerp_(gradient, 1 - beta1) / (1 - beta1**step)
-        square = self.state["exp_avg_sq"].lerp_(gradient.square(), 1 - beta2) / (1 - beta2**step)
-        self.weight -= along_members(learning_rate(self.group), mean) * mean / (square.sqrt() + self.group["eps"])
+        (beta1, beta2), epsilon, gradient = self.group["betas"], self.group["eps"], self.weight.grad.to_dense()
+        mean, square = self.state["exp_avg"].lerp_(gradient, 1 - beta1), self.state["exp_avg_sq"]
+        square.mul_(beta2).addcmul_(gradient, gradient, value=1 - beta2)
+        root = (square * fed(lambda: 1 / (1 - beta2 ** self.state["step"]), square)).sqrt_().add_(epsilon)
+        rate = fed(lambda: learning_rate(self.group) / (1 - beta1 ** self.state["step"]), mean)
+        self.weight.addcdiv_(rate * mean, root, value=-1)
 
     def instruction(self) -> Instruction | None:
         if self.weight.grad is None:
@@ -119,10 +131,7 @@ class _MuonStep(_Step):
         self._factor = 1.0 if weight.ndim == 3 else (self._shape[0] / self._shape[1]) ** 0.5
 
     def _gram_share(self) -> float:
-        step, every = self.state["step"], self.group["renew_every"]
-        # The first gradients change fastest, so the gaps double until they reach their full length.
-        due = step % every == 0 or (step < every and step & (step - 1) == 0)
-        return 1.0 if step == 1 else self.group["gram_share"] * due
+        return _gram_share(self.group, self.state["step"])
 
     def apply(self) -> None:
         gradient, beta = self.weight.grad, self.group["beta"]
@@ -136,7 +145,7 @@ class _MuonStep(_Step):
         direction = ahead @ self.state["root"] if tall else self.state["root"] @ ahead
         # As large as an orthogonal matrix times √max(1, outputs / inputs).
         size = (ahead.shape[2] / (direction.square().sum((1, 2), keepdim=True) + TINY)).sqrt()
-        step = along_members(learning_rate(self.group), size) * (self._factor * size) * direction
+        step = fed(lambda: self._factor * learning_rate(self.group), size) * size * direction
         self.weight -= step.view_as(self.weight)
 
     def instruction(self) -> Instruction:

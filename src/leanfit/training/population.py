@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from leanfit.regularizers.run import Run
 from leanfit.training.optimizer import keep_members
+from leanfit.training.replay import Replayer
 
 
 class Population(ABC):
@@ -21,16 +22,30 @@ class Population(ABC):
 
     def __init__(self, model: nn.Module, optimizer: Any, seeds: Sequence[int] | None) -> None:
         self.model, self.optimizer, self.seeds = model, optimizer, seeds
+        self.device = next(model.parameters()).device
+        self.replayer: Replayer | None = None
         self._finished: list[Tensor] = []
 
     @abstractmethod
-    def backward(self, batch: Any, run: Run) -> np.ndarray | Tensor:
+    def prepare(self, batch: Any, run: Run) -> Any:
+        """The batch after its augmentation, as tensors or arrays in any nesting."""
+
+    @abstractmethod
+    def gradients(self, inputs: Any, run: Run) -> Any:
         """Set the gradients, penalties included, and return each member's loss without them."""
 
+    def backward(self, batch: Any, run: Run) -> np.ndarray | Tensor:
+        return self.gradients(self.prepare(batch, run), run)
+
     def step(self, batch: Any, run: Run) -> np.ndarray | Tensor:
-        """Train on one batch, and return what `backward` does."""
-        losses = self.backward(batch, run)
-        run.take_step()
+        """Train on one batch, and return the losses. On a GPU the step is replayed as one graph where it can be."""
+        inputs, losses = self.prepare(batch, run), None
+        if self.device.type == "cuda" and Replayer.suits(run):
+            self.replayer = self.replayer or Replayer(run, self.gradients, self.device)
+            losses = self.replayer.step(inputs)
+        if losses is None:
+            losses = self.gradients(inputs, run)
+            run.take_step()
         return losses
 
     def state_dict(self, run: Run) -> dict[str, Any]:
@@ -51,6 +66,7 @@ class Population(ABC):
     def retire(self, run: Run, done: np.ndarray) -> None:
         """Set aside the final weights of the members that are done, so that they cost no more time."""
         run.finish(done)
+        self.replayer = None  # Its graphs hold the addresses of the tensors that are cut here.
         self._finished = self._finished or [tensor.detach().clone() for tensor in self._tensors()]
         keep_members(self.optimizer, ~done)
         for tensor, finished in zip(self._tensors(), self._finished, strict=True):

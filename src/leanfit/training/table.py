@@ -1,13 +1,15 @@
 """The population of table networks, and the losses that it trains on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from leanfit.kernels.perceptron import CROSS_ENTROPY, SQUARED_ERROR
+from leanfit.networks.features import Features
 from leanfit.networks.table import TableNetwork
 from leanfit.regularizers.run import Run
 from leanfit.training.optimizer import Optimizer
@@ -18,7 +20,7 @@ _SCALE_RATE, _ADAM_RATE, _BETAS = 1.25, 0.12, (0.9, 0.98)  # The rates are share
 
 @dataclass(frozen=True)
 class TableBatch:
-    """`x` is (views, rows, features), `targets` (rows, outputs) with NaN for a missing label.
+    """`x` is (views, rows, features) or the rows' numbers, `targets` (rows, outputs) with NaN for a missing label.
 
     `weights` is (members, rows), for every member that the population began with, and sums to about one.
     """
@@ -73,31 +75,48 @@ class TablePopulation(Population):
         super().__init__(network, optimizer, seeds)
         self.network, self.heads, self.head_weights, self.bf16 = network, heads, head_weights, bf16
         self.fused = network.scale.is_cpu
+        self.read: Callable[[np.ndarray], np.ndarray] = np.asarray
+        self.device_reader: Callable[[Tensor], Tensor] | None = None
 
-    def backward(self, batch: TableBatch, run: Run) -> np.ndarray | Tensor:
-        x, targets, weights = batch.x, batch.targets, batch.weights[run.alive]
+    def reads_from(self, table: Any, features: Features) -> None:
+        """From here on a batch may give the numbers of rows in this table. A GPU then looks them up itself."""
+        self.read = features.reader(table)
+        if not self.fused and isinstance(table, np.ndarray):
+            self.device_reader = features.device_reader(table, self.device)
+
+    def prepare(self, batch: TableBatch, run: Run) -> tuple[Any, ...]:
+        arrays: tuple[Any, ...] = batch.x, batch.targets, batch.weights[run.alive]
+        x, targets, weights = arrays
+        if self.device_reader is None and x.ndim == 1:
+            x = self.read(x)
         if "augment" in run.needs:
-            run.row_weights = torch.from_numpy(weights)
-            rows_first, mixed = run.augment((torch.from_numpy(x).transpose(0, 1), torch.from_numpy(targets)))
-            x = rows_first.transpose(0, 1).numpy()
-            targets = mixed.numpy()
-            weights = run.row_weights.numpy()
+            x = self._on_device(x)
+            run.row_weights = torch.as_tensor(weights, device=self.device)
+            rows_first, targets = run.augment((x.transpose(0, 1), torch.as_tensor(targets, device=self.device)))
+            x, weights = rows_first.transpose(0, 1), run.row_weights
+        return x, targets, weights, self.head_weights[run.alive]
+
+    def _on_device(self, x: Any) -> Tensor:
+        x = torch.as_tensor(x, device=self.device)
+        return x if self.device_reader is None or x.ndim > 1 else self.device_reader(x)
+
+    def gradients(self, inputs: tuple[Any, ...], run: Run) -> np.ndarray | Tensor:
         losses: np.ndarray | Tensor
         if self.fused:
+            x, targets, weights, head_weights = map(np.asarray, inputs)
             masks = [layer.input_masks for layer in self.network.stack]
-            head_weights = self.head_weights[run.alive]
             losses = self.network.fused().backward(x, weights, masks, targets, self.heads, head_weights, self.bf16)
         else:
-            losses = self._plain_backward(x, weights, targets, self.head_weights[run.alive])
+            losses = self._plain_gradients(*inputs)
         if "penalty" in run.needs:
             run.penalty().backward()
         return losses
 
-    def _plain_backward(self, *arrays: np.ndarray) -> Tensor:
-        device = self.network.scale.device
-        x, weights, targets, head_weights = (torch.as_tensor(a, dtype=torch.float32, device=device) for a in arrays)
+    def _plain_gradients(self, x: Any, *others: Any) -> Tensor:
+        targets, weights, head_weights = (torch.as_tensor(own, device=self.device).float() for own in others)
         self.optimizer.zero_grad()
-        with torch.autocast(device.type, torch.bfloat16, enabled=self.bf16):
+        x = self._on_device(x)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
             outputs = self.network(x)
         losses = (head_losses(outputs, targets, self.heads) * weights[..., None] * head_weights[:, None]).sum((1, 2))
         losses.sum().backward()

@@ -128,15 +128,14 @@ def test_formulas_stay_text_and_negative_numbers_stay_numbers(capsys):
     assert capsys.readouterr().out == "'=a,n\n'=1+1,-1.5\n'@x,-1.5\n'-2+3,-1.5\n-5,-1.5\n-,-1.5\n"
 
 
-def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
-    def fill_the_disk(frame, path, **options):
-        path.write_text("half")
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    def fill_the_disk():
+        yield pd.DataFrame(EXPECTED)
         raise OSError(28, "No space left on device")
 
     path = tmp_path / "out.csv"
     path.write_text("old")
-    monkeypatch.setattr(pd.DataFrame, "to_csv", fill_the_disk)
     with pytest.raises(DataError, match="No space left"):
-        write_table(pd.DataFrame(EXPECTED), path)
+        write_table(fill_the_disk(), path)
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]

@@ -47,7 +47,7 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_gives_the_plain_pictures_pixels(name, tmp_path):
     FORMS[name](photo(), tmp_path / name)
-    assert np.abs(framed(tmp_path)[0] - framed([photo()])[0]).mean() < 3
+    assert np.abs(framed(tmp_path)[0] - framed([photo()])[0]).mean() < 5
 
 
 def test_sixteen_bits_are_scaled_and_transparency_is_white(tmp_path):

@@ -7,6 +7,7 @@ among the cells; `columns` turns its cells into numbers, dates and text.
 from leanfit.data.files.names import find_column, find_columns
 from leanfit.data.files.options import ColumnFormat, ReadOptions
 from leanfit.data.files.reading import Table, open_table, read_table
+from leanfit.data.files.streaming import open_in_parts
 from leanfit.data.files.writing import write_table
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Table",
     "find_column",
     "find_columns",
+    "open_in_parts",
     "open_table",
     "read_table",
     "write_table",

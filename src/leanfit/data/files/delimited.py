@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
@@ -22,24 +22,31 @@ _SAMPLE_LINES = 60
 
 
 @dataclass(frozen=True)
-class _Dialect:
+class Dialect:
+    """`padded` says that spaces after a delimiter do not count."""
+
     delimiter: str
     quote: str = '"'
     escape: str | None = None
+    padded: bool = False
 
 
-def read_delimited(data: bytes, delimiter: str | None, notes: list[str]) -> tuple[Grid, str]:
-    """The cells of UTF-8 text, and the delimiter between them."""
-    data = data.removesuffix(b"\x1a")
+def read_delimited(data: bytes, delimiter: str | None, notes: list[str]) -> tuple[Grid, Dialect]:
+    """The cells of UTF-8 text, and how they are separated."""
     if declared := re.match(rb'"?sep=([ -~\t])"?(?=[\r\n])', data):  # Excel's own first line
         delimiter, data = delimiter or declared[1].decode(), data[declared.end() :]
-    sample = data[:_SAMPLE_BYTES].decode(errors="ignore")
+    sample = data[:_SAMPLE_BYTES].decode(errors="ignore").removesuffix("\x1a")
     dialect = _detect_dialect(sample, delimiter and _check_delimiter(delimiter))
     if delimiter is None and dialect.delimiter != "," and dialect.delimiter in sample:
         notes.append(f"Columns are separated by {dialect.delimiter!r}; --delimiter overrides that.")
-    padded = dialect.delimiter == " " or f"{dialect.delimiter} {dialect.quote}" in sample
-    grid = None if padded else _read_rectangle(data, dialect)
-    return grid or Grid.from_rows(_split_rows(data, dialect, padded)), dialect.delimiter
+    dialect = replace(dialect, padded=dialect.delimiter == " " or f"{dialect.delimiter} {dialect.quote}" in sample)
+    return split_cells(data, dialect), dialect
+
+
+def split_cells(data: bytes, dialect: Dialect, first_line: int = 1) -> Grid:
+    data = data.removesuffix(b"\x1a")
+    grid = None if dialect.padded else _read_rectangle(data, dialect, first_line)
+    return grid or Grid.from_rows(_split_rows(data, dialect, first_line))
 
 
 def _check_delimiter(delimiter: str) -> str:
@@ -49,16 +56,16 @@ def _check_delimiter(delimiter: str) -> str:
     return delimiter
 
 
-def _detect_dialect(sample: str, delimiter: str | None) -> _Dialect:
+def _detect_dialect(sample: str, delimiter: str | None) -> Dialect:
     lines = [line.strip(" ") for line in re.split("[\r\n]+", sample) if line.strip()]
     lines = (lines[:-1] if len(lines) > 1 and len(sample) > _SAMPLE_BYTES / 2 else lines)[:_SAMPLE_LINES]
     sample = re.sub(" +", " ", "\n".join(lines))
     oddly_quoted = re.search(r"""(?m)(^|[,;\t| ])'[^'\n]*'($|[,;\t| ])|\\"[^,;\t|\n]""", sample)
     candidates = [delimiter] if delimiter else _find_candidates(sample)
     if not candidates:  # one column, so any delimiter will do that splits nothing
-        return _Dialect(next((mark for mark in _DELIMITERS if mark not in sample), ","))
+        return Dialect(next((mark for mark in _DELIMITERS if mark not in sample), ","))
     if len(candidates) == 1 and not oddly_quoted:
-        return _Dialect(candidates[0])
+        return Dialect(candidates[0])
 
     import clevercsv
 
@@ -67,14 +74,14 @@ def _detect_dialect(sample: str, delimiter: str | None) -> _Dialect:
     except clevercsv.Error:
         found = None
     if found and found.delimiter:
-        return _Dialect(
+        return Dialect(
             found.delimiter,
             "'" if oddly_quoted and found.quotechar == "'" else '"',
             "\\" if oddly_quoted and found.escapechar == "\\" else None,
         )
     if len(candidates) > 1:
         raise DataError(f"Columns could be separated by {' or '.join(map(repr, candidates))}. Give --delimiter.")
-    return _Dialect(candidates[0])
+    return Dialect(candidates[0])
 
 
 def _find_candidates(sample: str) -> list[str]:
@@ -94,13 +101,12 @@ def _find_candidates(sample: str) -> list[str]:
     return [mark for mark, run in runs.items() if run == longest > 0]
 
 
-def _read_rectangle(data: bytes, dialect: _Dialect) -> Grid | None:
+def _read_rectangle(data: bytes, dialect: Dialect, first_line: int) -> Grid | None:
     """The fast path, for a file whose every line is one row of the same width."""
     end = len(data)
     while end and data[end - 1] in b"\r\n":
         end -= 1
-    first_line = data[: data.find(b"\n") + 1]
-    _, first_row = next(_split_rows(first_line, dialect, padded=False, check_quotes=False), (0, []))
+    _, first_row = next(_split_rows(data[: data.find(b"\n") + 1], dialect, first_line, check_quotes=False), (0, []))
     if len(first_row) < 2:
         return None
     n_lines = data.count(b"\n", 0, end) + 1
@@ -122,12 +128,10 @@ def _read_rectangle(data: bytes, dialect: _Dialect) -> Grid | None:
     check_shape(*table.shape)
     if len(table) != n_lines or "\n" in (table.columns[-1][-1].as_py() or ""):  # a quote left open
         return None
-    return Grid(table.columns, np.arange(1, n_lines + 1), np.full(n_lines, len(names)))
+    return Grid(table.columns, first_line + np.arange(n_lines), np.full(n_lines, len(names)))
 
 
-def _split_rows(
-    data: bytes, dialect: _Dialect, padded: bool, check_quotes: bool = True
-) -> Iterator[tuple[int, list[str]]]:
+def _split_rows(data: bytes, dialect: Dialect, line: int, check_quotes: bool = True) -> Iterator[tuple[int, list[str]]]:
     """Each row with the line that it starts on. A blank line has no cells."""
     row_lines: list[str] = []
 
@@ -141,9 +145,8 @@ def _split_rows(
         delimiter=dialect.delimiter,
         quotechar=dialect.quote,
         escapechar=dialect.escape,
-        skipinitialspace=padded,
+        skipinitialspace=dialect.padded,
     )
-    line = 1
     try:
         for cells in reader:
             if check_quotes and cells and (len(row_lines) > 1 or cells[-1].endswith("\n")):

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -22,12 +23,27 @@ _REMARK = re.compile(r"#|\*|©|\(?\d+ (rows|records)\b|(sources?|notes?|generate
 Row = list[str]
 
 
-def find_table(
-    grid: Grid, delimiter: str | None, header: bool | None, expected: Collection[str] | None, notes: list[str]
-) -> Cells:
-    """The data rows under their names. `expected` holds the names from training, in a later file."""
-    filled = sum((as_mask(column.is_valid()) for column in grid.columns), np.zeros(len(grid.lines), int))
-    occupied = np.flatnonzero(filled)
+@dataclass(frozen=True)
+class Layout:
+    """What the top of a file showed: the header, if it is `named`, on line `line`, and the first rows below it."""
+
+    header: Row
+    named: bool
+    width: int
+    line: int
+    body: "_Body"
+
+
+def _count_filled(grid: Grid) -> np.ndarray:
+    gappy = [column for column in grid.columns if column.null_count]
+    return sum((as_mask(own.is_valid()) for own in gappy), np.full(len(grid.lines), len(grid.columns) - len(gappy)))
+
+
+def find_layout(
+    grid: Grid, header: bool | None, expected: Collection[str] | None, notes: list[str]
+) -> tuple[Layout, int]:
+    """The layout, and the row where the data begins. `expected` holds the names from training, in a later file."""
+    occupied = np.flatnonzero(_count_filled(grid))
     if not len(occupied):
         raise DataError("The file is empty.")
     head = grid.rows(occupied[:_HEAD_ROWS])
@@ -42,34 +58,41 @@ def find_table(
             notes.append("There is no header, so columns go by number, from 0; --header overrides that.")
     if not header:
         top = next((row for row in range(top) if body.count_typed(head[row])[1]), top)
+    layout = Layout(head[top], header, grid.widths[occupied[top]], grid.lines[occupied[top]], body)
+    notes += [_describe_skipped(grid.lines[occupied[:top]], "a title")] if top else []
+    if header and len(head) > top + 2:
+        second = head[top + 1]
+        if _Body(head[top + 2 :]).is_subheader(second) or (expected is None and set(second) <= {"", "-"}):
+            top += 1
+            notes.append(_describe_skipped(grid.lines[occupied[[top]]], "a second header row"))
+    return layout, occupied[top] + header
 
-    start, width = occupied[top], grid.widths[occupied[top]]
-    below = occupied[top + 1 :] if header else occupied[top:]
-    skipped = {"a title": occupied[:top], "a footer": _find_footer(grid, below, width, body)}
-    if header:
-        skipped["a repeated header"] = _find_repeats(grid, below, filled, head[top])
-        if len(head) > top + 2 and (
-            _Body(head[top + 2 :]).is_subheader(head[top + 1]) or (expected is None and set(head[top + 1]) <= {"", "-"})
-        ):
-            skipped["a second header row"] = below[:1]
+
+def find_rows(
+    grid: Grid, layout: Layout, first: int, delimiter: str | None, notes: list[str], *, one_answer_a_row: bool,
+    at_end: bool = True,
+) -> Cells:  # fmt: skip
+    """The data rows from row `first` on, under their names. A grid that is not `at_end` has no footer."""
+    filled, width, later = _count_filled(grid), layout.width, np.arange(len(grid.lines)) >= first
+    keep = (filled > 0) & later
+    below = np.flatnonzero(keep)
+    skipped = {"a footer": _find_footer(grid, below, width, layout.body) if at_end else below[:0]}
+    if layout.named:
+        skipped["a repeated header"] = _find_repeats(grid, below, filled, layout.header)
     remarks = below[(grid.widths[below] == 1) & (width > 1)]
     skipped["a comment"] = remarks[[row[0].startswith("#") for row in grid.rows(remarks)]]
-
-    keep = np.zeros(len(filled), bool)
-    keep[below] = True
     for rows in skipped.values():
         keep[rows] = False
     if not keep.any():
         raise DataError("The file has no data rows. If its first row is data, give --no-header.")
-    _check_widths(grid, keep, width, grid.lines[start])
-
-    empty = (filled == 0) & (np.arange(len(filled)) > start) & (grid.widths >= width - (width == 1))
-    if expected is not None:  # one answer for each row, or the answers would slide out of line
-        last = np.flatnonzero(keep)[-1]
+    _check_widths(grid, keep, width, layout.line)
+    empty = (filled == 0) & later & (grid.widths >= width - (width == 1))
+    if one_answer_a_row:  # or the answers would slide out of line
+        last = np.flatnonzero(keep)[-1] if at_end else len(keep)
         keep[:last] |= empty[:last]
     skipped["empty"] = np.flatnonzero(empty & ~keep & (grid.widths > 0))
     notes += [_describe_skipped(grid.lines[rows], what) for what, rows in skipped.items() if len(rows)]
-    return _cut_out(grid, keep, head[top][:width] if header else [""] * width, header, delimiter)
+    return _cut_out(grid, keep, layout.header[:width] if layout.named else [""] * width, layout.named, delimiter)
 
 
 class _Body:
@@ -198,7 +221,7 @@ def _find_repeats(grid: Grid, rows: np.ndarray, filled: np.ndarray, header: Row)
     """Copies of the header, as left by joining files, and the title above each."""
     if sum(map(bool, header)) < 2:
         return rows[:0]
-    for column, name in zip(grid.columns, header, strict=True):
+    for column, name in zip(grid.columns, header, strict=False):
         if name and len(rows):
             cells = column if len(rows) > len(column) / 2 else column.take(rows)
             same = as_mask(pc.equal(pc.utf8_trim(cells, " \t\ufeff"), name))
@@ -228,6 +251,8 @@ def _check_widths(grid: Grid, keep: np.ndarray, width: int, first_line: int) -> 
 def _cut_out(grid: Grid, keep: np.ndarray, header: Row, named: bool, delimiter: str | None) -> Cells:
     rows = np.flatnonzero(keep)
     unbroken = rows[-1] - rows[0] + 1 == len(rows)
+    if len(grid.columns) < len(header):
+        raise DataError(f"Line {grid.lines[rows[0]]} has {len(grid.columns)} cells, and the header {len(header)}.")
     columns = [
         column.slice(rows[0], len(rows)) if unbroken else column.filter(keep) for column in grid.columns[: len(header)]
     ]

@@ -1,7 +1,7 @@
 """The one reader: any supported file to a table."""
 
-import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,11 +12,11 @@ import pyarrow as pa
 from leanfit.data.files.cells import Cells
 from leanfit.data.files.columns import as_text, parse_columns
 from leanfit.data.files.delimited import read_delimited
-from leanfit.data.files.layout import find_table
+from leanfit.data.files.layout import find_layout, find_rows
 from leanfit.data.files.names import find_columns, match_columns
 from leanfit.data.files.options import ColumnFormat, ReadOptions
-from leanfit.data.files.records import read_json_lines, read_parquet
-from leanfit.data.files.source import ZIP_MAGIC, load_bytes, to_utf8
+from leanfit.data.files.records import is_json_lines, read_json_lines, read_parquet
+from leanfit.data.files.source import ZIP_MAGIC, opened, read_limited, to_utf8
 from leanfit.data.files.workbook import read_workbook
 from leanfit.errors import DataError
 
@@ -50,21 +50,36 @@ def open_table(
     written.
     """
     notes: list[str] = []
+    with naming(source):
+        with opened(source) as stream:
+            data = read_limited(stream)
+        cells = read_cells(data, source, options, formats, notes)
+        del data
+        return parse_table(cells, options, notes, formats, categorical, drop, verbatim)
+
+
+@contextmanager
+def naming(source: str | Path) -> Iterator[None]:
     try:
-        cells = _read_cells(source, options, formats, notes)
-        if not len(cells.lines) or not cells.columns:
-            raise DataError("The file has no data rows.")
-        columns = cells.columns
-        copied = {name: as_text(name, columns[name]) for name in find_columns(verbatim, columns)}
-        if formats is None:
-            dropped = set(find_columns(drop, columns))
-            categorical = set(find_columns(categorical, columns))
-            chosen = {name: column for name, column in columns.items() if name not in dropped}
-        else:
-            chosen = {name: columns[found] for name, found in match_columns(formats, columns).items()}
-        parsed = parse_columns(replace(cells, columns=chosen), options, formats or {}, categorical, notes)
+        yield
     except DataError as error:
         raise DataError(f"{'Standard input' if str(source) == '-' else source}: {error}") from error
+
+
+def parse_table(
+    cells: Cells, options: ReadOptions, notes: list[str], formats: Mapping[str, ColumnFormat] | None,
+    categorical: Collection[str] = (), drop: Collection[str] = (), verbatim: Collection[str] = (),
+) -> Table:  # fmt: skip
+    if not len(cells.lines) or not cells.columns:
+        raise DataError("The file has no data rows.")
+    columns = cells.columns
+    copied = {name: as_text(name, columns[name]) for name in find_columns(verbatim, columns)}
+    if formats is None:
+        dropped, categorical = (set(find_columns(own, columns)) for own in (drop, categorical))
+        chosen = {name: column for name, column in columns.items() if name not in dropped}
+    else:
+        chosen = {name: columns[found] for name, found in match_columns(formats, columns).items()}
+    parsed = parse_columns(replace(cells, columns=chosen), options, formats or {}, categorical, notes)
     return Table(
         frame=_as_frame({name: values for name, (values, _) in parsed.items()}, len(cells.lines)),
         lines=cells.lines,
@@ -95,21 +110,28 @@ def read_table(
     return open_table(source, options, categorical=names).frame
 
 
-def _read_cells(source: str | Path, options: ReadOptions, expected: Collection[str] | None, notes: list[str]) -> Cells:
-    data = load_bytes(source)
+def is_parquet(start: bytes, source: str | Path) -> bool:
+    return start.startswith(b"PAR1\x15") or Path(source).suffix.lower() == ".parquet"
+
+
+def read_cells(
+    data: bytes, source: str | Path, options: ReadOptions, expected: Collection[str] | None, notes: list[str]
+) -> Cells:
     if not data:
         raise DataError("The file is empty.")
-    if data.startswith(b"PAR1\x15") or Path(source).suffix.lower() == ".parquet":
+    if is_parquet(data, source):
         return read_parquet(data)
-    if data.startswith(ZIP_MAGIC):
-        return find_table(read_workbook(data, options.sheet, notes), None, options.header, expected, notes)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise DataError("This is an xls or password-protected workbook. Save it as a plain xlsx or CSV.")
-    data = to_utf8(data, options.encoding, notes)
-    if re.match(rb'\s*(\[\s*)?\{\s*["}]', data):
+    if data.startswith(ZIP_MAGIC):
+        grid, delimiter = read_workbook(data, options.sheet, notes), None
+    elif is_json_lines(data := to_utf8(data, options.encoding, notes)):
         return read_json_lines(data)
-    grid, delimiter = read_delimited(data, options.delimiter, notes)
-    return find_table(grid, delimiter, options.header, expected, notes)
+    else:
+        grid, dialect = read_delimited(data, options.delimiter, notes)
+        delimiter = dialect.delimiter
+    layout, first = find_layout(grid, options.header, expected, notes)
+    return find_rows(grid, layout, first, delimiter, notes, one_answer_a_row=expected is not None)
 
 
 def _as_frame(columns: Mapping[str, np.ndarray | pa.Array], n_rows: int) -> pd.DataFrame:

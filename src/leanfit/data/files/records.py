@@ -1,8 +1,10 @@
 """Parquet and JSON Lines, which name their own columns, to cells."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,28 +16,52 @@ from leanfit.data.files.names import distinct_names
 from leanfit.errors import DataError
 
 
-def read_parquet(data: bytes) -> Cells:
+def is_json_lines(data: bytes) -> bool:
+    return re.match(rb'\s*(\[\s*)?\{\s*["}]', data) is not None
+
+
+@contextmanager
+def _parquet(source: Any) -> Iterator[Any]:
     import pyarrow.parquet
 
     try:
-        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
+        yield pyarrow.parquet.ParquetFile(source, buffer_size=2**16, pre_buffer=False)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise DataError(f"The Parquet file is damaged or cut short ({error}).") from error
+
+
+def _parquet_cells(table: pa.Table, first_row: int) -> Cells:
+    table = table.flatten()
+    table.validate(full=True)
+    # pandas saves the row numbers of a filtered frame under such a name.
+    table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
+    columns = dict(zip(distinct_names(table.column_names), table.columns, strict=True))
+    return Cells(columns, first_row + np.arange(len(table)))
+
+
+def read_parquet(data: bytes) -> Cells:
+    with _parquet(pa.BufferReader(data)) as file:
         about = file.metadata
         check_shape(about.num_rows, about.num_columns)
         check_bytes(sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups)))
-        table = file.read().flatten()
-        table.validate(full=True)
-        # pandas saves the row numbers of a filtered frame under such a name.
-        table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise DataError(f"The Parquet file is damaged or cut short ({error}).") from error
-    columns = dict(zip(distinct_names(table.column_names), table.columns, strict=True))
-    return Cells(columns, np.arange(1, len(table) + 1))
+        return _parquet_cells(file.read(), 1)
 
 
-def read_json_lines(data: bytes) -> Cells:
+def parquet_parts(path: str, n_bytes: int) -> Iterator[Cells]:
+    """About `n_bytes` of numbers at a time."""
+    with _parquet(path) as file:
+        about, first_row = file.metadata, 1
+        check_shape(0, about.num_columns)
+        for group in range(about.num_row_groups):
+            for batch in file.iter_batches(max(n_bytes // 8 // max(about.num_columns, 1), 256), [group]):
+                yield _parquet_cells(pa.table(batch), first_row)
+                first_row += len(batch)
+
+
+def read_json_lines(data: bytes, first_line: int = 1) -> Cells:
     lines: list[int] = []
     values: dict[str, list[str | None]] = defaultdict(list)
-    for line, text in enumerate(data.splitlines(), 1):
+    for line, text in enumerate(data.splitlines(), first_line):
         if not text.strip():
             continue
         try:

@@ -5,10 +5,14 @@ import codecs
 import gzip
 import io
 import lzma
+import os
 import sys
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +20,7 @@ import pyarrow as pa
 from leanfit.data.files.limits import check_bytes
 from leanfit.errors import DataError, did_you_mean
 
+_MOST_UNPACKED_IN_MEMORY = 2**28
 ZIP_MAGIC = b"PK\x03\x04"
 ARCHIVE_ERRORS = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
@@ -29,24 +34,33 @@ _UNPACKERS: dict[bytes, Any] = {
 }
 
 
-def load_bytes(source: str | Path) -> bytes:
-    """The content of a file, unpacked if its first bytes say that it is compressed."""
-    data = _read_limited(sys.stdin.buffer) if str(source) == "-" else _read_file(Path(source))
-    try:
-        return _unpack(data)
-    except DataError:
-        raise
-    except (*ARCHIVE_ERRORS, ValueError) as error:
-        raise DataError(f"The compressed file is damaged or cut short ({error}).") from error
+@contextmanager
+def opened(source: str | Path) -> Iterator[Any]:
+    """A stream of the content of a file or of standard input, unpacked if its first bytes say that it is compressed."""
+    with nullcontext(sys.stdin.buffer) if str(source) == "-" else _open_file(Path(source)) as raw:
+        stream: Any = raw if hasattr(raw, "peek") else io.BufferedReader(raw)  # type: ignore[type-var]
+        start = stream.peek(8)
+        try:
+            if start.startswith(ZIP_MAGIC):
+                yield _unzipped(stream if stream.seekable() else io.BytesIO(read_limited(stream)))
+            else:
+                yield next((unpack(stream) for magic, unpack in _UNPACKERS.items() if start.startswith(magic)), stream)
+        except ARCHIVE_ERRORS as error:
+            raise DataError(f"The file is damaged or cut short ({error}).") from error
+
+
+def detect_encoding(data: bytes) -> str:
+    import chardet
+
+    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise DataError("This is not text, Parquet or a workbook. If it is text, give --encoding.")
+    return str(encoding)
 
 
 def to_utf8(data: bytes, encoding: str | None, notes: list[str]) -> bytes:
     if encoding is None:
-        import chardet
-
-        encoding = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
-        if encoding is None:
-            raise DataError("This is not text, Parquet or a workbook. If it is text, give --encoding.")
+        encoding = detect_encoding(data)
         if encoding.lower() not in ("ascii", "utf-8", "utf-8-sig"):
             notes.append(f"Read as {encoding} text; --encoding overrides that.")
     try:
@@ -60,15 +74,11 @@ def to_utf8(data: bytes, encoding: str | None, notes: list[str]) -> bytes:
     return data
 
 
-def _read_file(path: Path) -> bytes:
+def _open_file(path: Path) -> Any:
     try:
         if path.is_dir():
             raise DataError("This is a folder, not a file.")
-        check_bytes(path.stat().st_size)
-        if path.is_file():
-            return path.read_bytes()
-        with path.open("rb") as pipe:
-            return _read_limited(pipe)
+        return path.open("rb")
     except FileNotFoundError:
         neighbours = (neighbour.name for neighbour in path.parent.glob("*"))
         raise DataError(f"There is no such file.{did_you_mean(path.name, neighbours)}") from None
@@ -76,25 +86,32 @@ def _read_file(path: Path) -> bytes:
         raise DataError(f"The file cannot be read: {error.strerror}.") from error
 
 
-def _read_limited(stream: Any) -> bytes:
-    content = io.BytesIO()
-    while block := stream.read(2**24):
-        check_bytes(content.tell() + len(block))
-        content.write(block)
-    return content.getvalue()
+def read_limited(stream: Any, start: bytes = b"") -> bytes:
+    """`start`, and all that is left of the stream."""
+    if isinstance(getattr(stream, "raw", None), io.FileIO) and stream.seekable() and not start:
+        check_bytes(os.fstat(stream.fileno()).st_size)
+        return bytes(stream.read(os.fstat(stream.fileno()).st_size))
+    # Past a point it goes to disk, so that a small file that unpacks to no end is refused before memory runs out.
+    with SpooledTemporaryFile(_MOST_UNPACKED_IN_MEMORY) as content:
+        content.write(start)
+        while block := stream.read(2**24):
+            check_bytes(content.tell() + len(block))
+            content.write(block)
+        content.seek(0)
+        return content.read()
 
 
-def _unpack(data: bytes) -> bytes:
-    for magic, unpacker in _UNPACKERS.items():
-        if data.startswith(magic):
-            return _read_limited(unpacker(io.BytesIO(data)))
-    if not data.startswith(ZIP_MAGIC):
-        return data
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    check_bytes(sum(member.file_size for member in archive.infolist()))
-    names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
-    if "xl/workbook.xml" in names:
-        return data
-    if len(names) != 1:
+def _unzipped(stream: Any) -> Any:
+    """The one file in an archive, or the archive itself if it is a workbook."""
+    try:
+        archive = zipfile.ZipFile(stream)
+        names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+        if len(names) == 1:
+            return archive.open(names[0])
+    except ValueError as error:
+        raise zipfile.BadZipFile(error) from error
+    if "xl/workbook.xml" not in names:
         raise DataError(f"The archive holds {len(names)} files. Unpack it and name one.")
-    return _read_limited(archive.open(names[0]))
+    check_bytes(sum(member.file_size for member in archive.infolist()))
+    stream.seek(0)
+    return stream

@@ -41,7 +41,8 @@ def _near_pairs(small: np.ndarray) -> np.ndarray:
 def copy_codes(small: np.ndarray, exact: np.ndarray) -> np.ndarray:
     """Codes from 0 that copies share, from the `thumbnails` and a hash of each whole picture."""
     _, firsts, same = np.unique(exact, return_index=True, return_inverse=True)
-    codes = linked(*_near_pairs(small[firsts]).T, len(firsts))
+    pairs = _near_pairs(small[firsts])
+    codes = linked(pairs[:, 0], pairs[:, 1], len(firsts))
     # A fixed camera's pictures all look alike, and are not copies for that.
     alike = np.bincount(codes)[codes] > _MOST_VERSIONS
     return pd.factorize(np.where(alike, -1 - np.arange(len(codes)), codes)[same])[0]

@@ -70,7 +70,7 @@ class Framing:
                 with suppress(DataError):
                     image = decode(items[position], span, 2 * (side or _USUAL_SIDE))
                     sizes.append((image.height, image.width))
-                    coloured |= bool(np.ptp(image.resize((32, 32), Image.Resampling.NEAREST), axis=2).any())
+                    coloured |= bool(np.ptp(np.asarray(image.resize((32, 32), Image.Resampling.NEAREST)), axis=2).any())
         usual = np.median(sizes or [(_USUAL_SIDE, _USUAL_SIDE)], axis=0)
         own_side = np.sqrt(usual.prod())
         height, width = np.rint(usual * (side or min(own_side, _USUAL_SIDE)) / own_side).clip(

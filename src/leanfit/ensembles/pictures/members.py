@@ -56,7 +56,7 @@ def train_network(
 
     checks = np.unique(np.ceil(setting.steps * np.linspace(0, 1, _N_CHECKS + 1)[1:]).astype(int)).tolist()
     history = train(
-        population, setting.recipe(n_classes), batches, Schedule(checks, short_then_linear, machine.deadline),
+        population, setting.recipe(n_classes, shape), batches, Schedule(checks, short_then_linear, machine.deadline),
         seed=seed, validate=validate and (lambda _: validate(network)), report=lambda own: report(own.progress),
     )  # fmt: skip
     if not all(weight.isfinite().all() for weight in network.parameters()):

@@ -1,6 +1,7 @@
 """One setting of the convolutional network: its strengths, as a recipe of the parts that users import."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -20,7 +21,7 @@ from leanfit.regularizers.stopping import EarlyStopping
 # The fields of a setting that regularise, with their names in the ledger.
 REGULARIZERS = {
     "flip": "flips",
-    "augment": "shifts, crops and colour",
+    "augment": "augmentation",
     "cutout": "cutout",
     "cutmix": "CutMix",
     "mixup": "mixup",
@@ -30,7 +31,7 @@ REGULARIZERS = {
     "sparsity": "pruning",
     "early_stopping": "early stopping",
 }
-BATCH_SIZE = 128
+BATCH_SIZE, _SMALL_AREA = 128, 40 * 40
 _PASSES_PER_ROOT_PICTURE = {"fast": 700, "default": 2800, "thorough": 5600}
 
 
@@ -41,7 +42,7 @@ def _as_floats(batch: Any) -> Any:
 @dataclass(frozen=True)
 class ConvSetting:
     steps: int
-    learning_rate: float = 0.05
+    learning_rate: float = 0.035
     flip: bool = False
     augment: float = 0.0
     cutout: float = 0.0
@@ -56,30 +57,30 @@ class ConvSetting:
     @classmethod
     def usual(cls, n_pictures: int, effort: str, epochs: int | None) -> Self:
         """The more often training sees each picture, the more it must be held back."""
-        passes = max(_PASSES_PER_ROOT_PICTURE[effort] * math.sqrt(n_pictures), 2 * n_pictures)
+        passes = max(_PASSES_PER_ROOT_PICTURE[effort] * min(math.sqrt(n_pictures), n_pictures / 15), 2 * n_pictures)
         passes = passes if epochs is None else epochs * n_pictures
         repeats = min(max(math.log2(passes / n_pictures / 3) / 4, 0.1), 1.0)  # From 4 epochs to 48.
         return cls(
-            math.ceil(passes / batch_size(n_pictures)), augment=repeats, cutout=0.35 * (repeats > 0.6),
-            label_smoothing=0.1, weight_decay=0.3 * repeats**2, early_stopping=True,
+            math.ceil(passes / batch_size(n_pictures)), augment=repeats,
+            label_smoothing=0.1 + 0.1 * repeats, weight_decay=0.6 * repeats**2, early_stopping=True,
         )  # fmt: skip
 
     def without(self, *names: str) -> Self:
         off: dict[str, Any] = dict.fromkeys(names, 0)
         return replace(self, **off)
 
-    def augmentation(self, n_classes: int) -> Recipe:
+    def augmentation(self, n_classes: int, shape: Sequence[int]) -> Recipe:
         """The parts that change the pictures."""
         parts: dict[str, Regularizer] = {
             "flip": Flip(),
-            "augment": picture_policy(self.augment),
+            "augment": picture_policy(self.augment, small=shape[0] * shape[1] <= _SMALL_AREA),
             "cutout": Cutout(self.cutout),
             "cutmix": CutMix(self.cutmix, n_classes=n_classes),
             "mixup": Recipe(Augment(_as_floats), Mixup(self.mixup, n_classes=n_classes)),
         }
         return Recipe(*[part for name, part in parts.items() if getattr(self, name)])
 
-    def recipe(self, n_classes: int) -> Recipe:
+    def recipe(self, n_classes: int, shape: Sequence[int]) -> Recipe:
         parts: dict[str, Regularizer] = {
             "label_smoothing": LabelSmoothing(self.label_smoothing, n_classes=n_classes),
             "weight_decay": WeightDecay(self.weight_decay),
@@ -88,7 +89,9 @@ class ConvSetting:
             # It never cuts the schedule short, since most of the gain comes as the rate falls.
             "early_stopping": EarlyStopping(math.inf),
         }
-        return Recipe(self.augmentation(n_classes), *[part for name, part in parts.items() if getattr(self, name)])
+        return Recipe(
+            self.augmentation(n_classes, shape), *[part for name, part in parts.items() if getattr(self, name)]
+        )
 
 
 def batch_size(n_pictures: int) -> int:

@@ -72,7 +72,7 @@ class LeanImageClassifier(ClassifierMixin, BaseEstimator):
         sparsity: The share of the network's or the heads' weights to prune.
         learning_rate: Muon's rate.
         early_stopping: Whether to keep the best weights. From scratch, that needs 100 validation pictures.
-        n_members: From scratch, how many networks to bag. By default 1, or 5 if thorough.
+        n_members: From scratch, how many networks to bag. By default 3 for under 10,000 pictures, and else 1.
         epochs: From scratch. By default the fewer the pictures, the more.
         flip: From scratch. "auto" keeps flips where they help on held-out pictures.
         augment: From scratch, the strength of `picture_policy`.
@@ -117,7 +117,7 @@ class LeanImageClassifier(ClassifierMixin, BaseEstimator):
     def _strengths(self) -> dict[str, Any]:
         given = {name: getattr(self, name) or 0.0 for name in _STRENGTHS if getattr(self, name) != "auto"}
         for name, value in given.items():
-            if not isinstance(value, Real) or not (name == "learning_rate") * 1e-12 <= value <= _STRENGTHS[name]:
+            if not isinstance(value, Real) or not (name == "learning_rate") * 1e-12 <= float(value) <= _STRENGTHS[name]:
                 raise SettingError(f"{name} must be 'auto' or a number from 0 to {_STRENGTHS[name]:g}; got {value!r}.")
         if self.flip not in ("auto", True, False):
             raise SettingError(f"flip must be 'auto', True or False; got {self.flip!r}.")
@@ -138,7 +138,7 @@ class LeanImageClassifier(ClassifierMixin, BaseEstimator):
             strengths["early_stopping"] = bool(self.early_stopping)
             net = ConvLearner(
                 shape=shape, effort=self.effort, epochs=self.epochs, views=self.views, strengths=strengths,
-                n_members=self.n_members or (5 if self.effort == "thorough" else 1), **shared,
+                n_networks=self.n_members, **shared,
             )  # fmt: skip
         else:
             asked = strengths | {"n_members": self.n_members, "epochs": self.epochs}
@@ -211,7 +211,7 @@ class LeanImageClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def classes_(self) -> Any:
-        return self.learner_.classes_  # type: ignore[attr-defined]
+        return self.learner_.classes_
 
     def _fitted(self) -> Any:
         check_is_fitted(self, "learner_")
@@ -277,7 +277,7 @@ class LeanImageClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def distillation_(self) -> Any:
-        return self.learner_.distillation_  # type: ignore[attr-defined]
+        return self.learner_.distillation_
 
     def to_onnx(self, path: str | Path) -> None:
         """Write the model as one ONNX file, and beside it the input schema and a script that runs it."""
@@ -298,5 +298,5 @@ class LeanImageClassifier(ClassifierMixin, BaseEstimator):
     @classmethod
     def restore(cls, saved: Saved) -> Self:
         estimator = cls(**saved.parameters)
-        estimator.learner_ = estimator.learner(saved.model.encoder.reader.framing.shape).holding(saved)  # type: ignore[union-attr]
+        estimator.learner_ = estimator.learner(saved.model.encoder.reader.framing.shape).holding(saved)
         return estimator

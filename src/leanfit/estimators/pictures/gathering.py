@@ -45,7 +45,7 @@ def parts_of(X: Any, y: Any) -> dict[str, Listing]:
         labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
         if labels.shape != (len(listing.items),):
             raise DataError(f"y needs one label for each of the {len(listing.items):,} pictures; got {labels.shape}.")
-        return {"train": replace(listing, labels=labels)}  # type: ignore[arg-type]
+        return {"train": replace(listing, labels=labels)}
     if not is_path(X):
         raise DataError("Give y, the pictures' labels; or give as X a folder that has a folder for each class.")
     return labelled_parts(X)

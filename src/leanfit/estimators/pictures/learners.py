@@ -9,7 +9,9 @@ import numpy as np
 from leanfit.data.splits import Structure
 from leanfit.data.targets import Tasks
 from leanfit.ensembles.efforts import FOR_FEATURES, Options
+from leanfit.ensembles.metrics import mean_row_losses
 from leanfit.ensembles.pictures.ablation import picture_variants
+from leanfit.ensembles.pictures.blend import ConvBlend
 from leanfit.ensembles.pictures.members import Shape, flips_help, train_members
 from leanfit.ensembles.pictures.settings import REGULARIZERS, ConvSetting
 from leanfit.ensembles.plans import Plan, fold_plan
@@ -22,7 +24,7 @@ from leanfit.hardware import Machine
 from leanfit.networks.features import sample_rows
 from leanfit.report.progress import Report
 
-_FOLDS, _MOST_HELD_OUT = 10, 2000
+_FOLDS, _MOST_HELD_OUT, _WORTH_A_BAG = 10, 2000, 10_000
 _LEDGER_PICTURES, _LEDGER_SHARE = 3000, 0.3
 
 
@@ -38,12 +40,13 @@ class FeatureLearner(LeanClassifier):
 
 @dataclass(repr=False, eq=False, kw_only=True)
 class ConvLearner(Classifies):
-    """`n_members` networks, each with other pictures held out. `strengths` are the fields of `ConvSetting` to fix."""
+    """Networks, each with other pictures held out. `strengths` are the fields of `ConvSetting` to fix."""
 
     __name__ = "net"  # As a bag's member.
 
     shape: Shape = (0, 0, 0)
     effort: str = "default"
+    n_networks: int | None = None
     epochs: int | None = None
     views: int = 1
     strengths: Mapping[str, Any] = field(default_factory=dict)
@@ -53,9 +56,10 @@ class ConvLearner(Classifies):
             plan = super()._plan(structure, tasks, rng, n_given, split_on)
         else:
             plan = fold_plan(
-                structure, max(_FOLDS, self.n_members, min(len(structure.groups) // _MOST_HELD_OUT, 50)), rng
+                structure, max(_FOLDS, self.n_networks or 0, min(len(structure.groups) // _MOST_HELD_OUT, 50)), rng
             )
-        return plan.of(np.arange(self.n_members) % plan.n_folds)
+        usual = {"fast": 1, "default": 3 if len(structure.groups) < _WORTH_A_BAG else 1, "thorough": 5}
+        return plan.of(np.arange(self.n_networks or usual[self.effort]) % plan.n_folds)
 
     def _usual(self, problem: Problem) -> ConvSetting:
         n_pictures = int((problem.plan.training[0] * problem.labelled).sum())
@@ -73,6 +77,10 @@ class ConvLearner(Classifies):
         hurried = any(history.hurried for history in members.histories)
         return Found(members.blend, linear, members.rows, members.held_out, None, hurried=hurried)
 
+    def _blend(self) -> ConvBlend:
+        assert isinstance(self.model_.blend, ConvBlend)
+        return self.model_.blend
+
     def setting(self) -> ConvSetting:
         return ConvSetting(**self.setting_)
 
@@ -83,7 +91,7 @@ class ConvLearner(Classifies):
             for name, label in REGULARIZERS.items()
             if chosen[name]
         }
-        shown |= {"steps": f"{chosen['steps']:,}", "networks": str(self.n_members)}
+        shown |= {"steps": f"{chosen['steps']:,}", "networks": str(len(self._blend().networks))}
         return [{"member": "convolutional", "share": 1.0, "strengths": shown}]
 
     def variants(self, found: Found, trained_on: Rows, unseen: Rows, seed: int, report: Report) -> Variants:
@@ -97,4 +105,10 @@ class ConvLearner(Classifies):
             problem, self.shape, setting, self._machine(), seed, unseen.X, unseen.labels(tasks), report
         )
         sampled = f"The ledger worked on a sample of {len(sample):,} pictures. " * (len(sample) < len(trained_on))
+        if len(self._blend().networks) > 1:  # This line needs no training: the model's own networks are compared.
+            each = self._blend().by_sample(unseen.X, tasks, len(self._blend().networks))
+            pair = self._blend().predict(unseen.X, tasks), each
+            together, alone = (mean_row_losses(tasks, own, unseen.labels(tasks)) for own in pair)
+            variants.without["bagging"] = variants.with_all + alone.mean(0) - together
+            sampled += "Bagging's gain is that of the model over its single networks. "
         return replace(variants, method=sampled + variants.method)
