@@ -23,7 +23,9 @@ from leanfit.hardware import cores
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist.
-NO_REGULARIZER = dict.fromkeys(("flip", "augment", "label_smoothing", "weight_decay", "early_stopping"), False)
+NO_REGULARIZER = dict.fromkeys(
+    ("flip", "augment", "cutmix", "label_smoothing", "weight_decay", "early_stopping"), False
+)
 
 
 def fashion_part(part: str) -> tuple[np.ndarray, np.ndarray]:

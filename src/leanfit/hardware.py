@@ -137,7 +137,7 @@ def choose_device(device: str | torch.device) -> torch.device:
 
 def use_bf16(precision: str, device: torch.device) -> bool:
     """Whether products run in bf16. Emulated bf16 is far slower than float32, so "auto" needs hardware."""
-    if precision not in ("auto", "float32"):
+    if str(precision) not in ("auto", "float32"):
         raise SettingError(f"precision must be 'auto' or 'float32', got {precision!r}.")
     if precision == "float32":
         return False

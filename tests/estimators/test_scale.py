@@ -44,3 +44,12 @@ def test_a_long_table_trains_fewer_folds():
     model = leanfit.LeanClassifier(**QUICK | {"cv": None}).fit(X, X[:, 0] * X[:, 1] > 0)
     assert {len(own.network.scale) % 3 for own in model.model_.blend.committees} == {0}
     assert model.score(X[:999], X[:999, 0] * X[:999, 1] > 0) > 0.9
+
+
+def test_a_filled_column_with_an_offset_is_learned_among_sparse_ones_with_gaps():
+    rng = np.random.default_rng(0)
+    year = rng.normal(2000, 10, (4400, 1))
+    X = scipy.sparse.hstack([scipy.sparse.random_array((4400, 500), density=0.02, rng=rng), year], "csr")
+    X.data[0] = np.nan
+    assert is_sparse(Encoder.fit(X).transform(X))
+    assert leanfit.LeanRegressor(**QUICK).fit(X[:4000], year[:4000, 0]).score(X[4000:], year[4000:, 0]) > 0.99

@@ -108,7 +108,10 @@ def test_a_run_that_ends_early_ends_at_the_target():
 
 
 class Plain(Population):
-    def backward(self, batch, run):
+    def prepare(self, batch, run):
+        return batch
+
+    def gradients(self, batch, run):
         self.optimizer.zero_grad()
         self.model(batch).square().sum().backward()
 

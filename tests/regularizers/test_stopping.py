@@ -99,3 +99,12 @@ def test_divergence_and_a_forgotten_validation_are_reported():
         run.validate(lambda: math.nan)
     with pytest.warns(match="did nothing"), attach(mlp(), lf.EarlyStopping()) as run:
         train(run, data())
+
+
+@pytest.mark.parametrize(("tolerance", "kept"), [(0, 2), (0.1, 3), (0.3, 4)])
+def test_later_weights_within_the_tolerance_are_kept(tolerance, kept):
+    with attach(mlp(), lf.EarlyStopping(9, tolerance=tolerance)) as run:
+        for value in (2.0, 1.0, 1.08, 1.16):
+            train(run, data())
+            run.validate(lambda value=value: value)
+    assert run.kept_steps[0] == kept

@@ -107,7 +107,7 @@ def test_wrong_shapes_and_indices_under_a_valid_checksum_never_reach_a_kernel(fo
     content, tensors = read_folder(folder)
     for name, tensor in tensors.items():
         changes = [tensor[..., :-1]] * (tensor.ndim > 1 and tensor.shape[-1] > 1)
-        changes += [tensor + 10_000, tensor - 10_000] * (tensor.dtype.kind == "i")
+        changes += [tensor + 10_000, tensor - 10_000] if tensor.dtype.kind == "i" else []
         for changed in changes:
             write_folder(folder, content, tensors | {name: np.ascontiguousarray(changed)})
             with pytest.raises(leanfit.ModelFileError, match="damaged"):

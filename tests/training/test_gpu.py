@@ -48,12 +48,12 @@ def test_a_replayed_table_fit_is_the_eager_one_and_loads_anywhere(gpu, options, 
 
 
 def test_auto_takes_the_gpu_for_the_ledger_and_the_student(gpu, monkeypatch):
-    monkeypatch.setattr("leanfit.estimators.distillation._STUDENTS", [(16, 60)])
+    monkeypatch.setattr("leanfit.estimators.distillation._STUDENTS", [((16, 16), 200)])
     X, _, y = customers(1300)
     model, n_replayed = gpu(lambda: lf.LeanRegressor(**QUICK, linear_member=False).fit(X, y))
     on_cpu = lf.LeanRegressor(**QUICK, linear_member=False, device="cpu").ablate(X, y).loss_with_all
     assert n_replayed and gpu(lambda: model.ablate(X, y))[0].loss_with_all == pytest.approx(on_cpu, rel=0.1)
-    assert gpu(lambda: model.distill(X, 0.5))[0].score(X, y) > 0.8
+    assert gpu(lambda: model.distill(X, 0.5))[0].distillation_.agreement > 0.9
 
 
 def test_pictures(gpu, tmp_path):
@@ -71,13 +71,15 @@ class Odd(nn.Module):
 
     def __init__(self, how):
         super().__init__()
-        self.how, self.calls = how, 0
+        self.how, self.calls, self.stream = how, 0, np.random.default_rng(0)
 
     def forward(self, x):
         if self.how == "counts":
             self.calls += 1
         if self.how == "draws":
             return x * (random.random() > 1e-9)
+        if self.how == "draws its own":
+            return x * (self.stream.random() > 1e-9)
         return x / max(x.max().item(), 1) if self.how == "looks" else x
 
 
@@ -89,7 +91,7 @@ class Odd(nn.Module):
         ("plain", lf.Mixup(n_classes=2), True),
         ("plain", lf.Dropout(lf.Ramp(0, 0.5)), False),
         ("plain", lf.GroupLasso(0.01), False),
-        *[(how, lf.L2(0.01), False) for how in ("counts", "draws", "looks")],
+        *[(how, lf.L2(0.01), False) for how in ("counts", "draws", "draws its own", "looks")],
     ],
 )
 def test_a_users_model_is_replayed_only_if_that_changes_nothing(gpu, how, part, replayed):

@@ -1,5 +1,7 @@
 """The commands and their options. Each imports its work late, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 import warnings
 from collections.abc import Callable
@@ -275,6 +277,9 @@ def demo(
 def main() -> None:
     from leanfit.cli.printing import complain
 
+    # Imports make a million objects that live to the end. Searching them for garbage took a quarter of the start-up.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
     try:
         app()

@@ -13,7 +13,7 @@ from leanfit.cli.choosing import Wishes, for_pictures
 from leanfit.cli.train import Material
 from leanfit.data.columns import spelling
 from leanfit.data.pictures.decoding import decode
-from leanfit.data.pictures.finding import labelled_parts, scoring_part
+from leanfit.data.pictures.finding import labelled_parts, name_of, scoring_part
 from leanfit.data.pictures.store import Pictures
 from leanfit.ensembles.pictures.blend import pictures_of
 from leanfit.errors import DataError, SettingError
@@ -55,11 +55,13 @@ def _mistakes(learner: TableEstimator, answers: Answers, scored: Rows) -> Galler
     for row in wrong[np.argsort(-confidence[wrong], kind="stable")][:_MISTAKES]:
         path = scored.X.items[scored.X.rows[np.searchsorted(scored.positions, answers.positions[row])]]
         try:
-            image = decode(path, (0, 255), _SHOWN_SIDE)
+            image = decode(path, (0, 255), _SHOWN_SIDE, scored.X.reader.framing.deep_white)
         except DataError:  # It was moved while training ran.
             continue
         image.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
-        caption = f"{classes[truth[row]]} → {classes[picks[row]]}, {confidence[row]:.0%}\n{Path(path).name}"
+        caption = (
+            f"{classes[truth[row]]} → {classes[picks[row]]}, {confidence[row]:.0%}\n{name_of([Path(path).name], 0)}"
+        )
         shown.append((_png(image), caption))
     about = "Actual → predicted, on unseen pictures. Wrong labels often show up here." if shown else "It made none."
     return Gallery("The most confident mistakes", about, shown)
@@ -79,7 +81,9 @@ def picture_material(folder: Path, test: str | None, wishes: Wishes, out: Path) 
     for name, own in (("test", gathered.test), ("validation", rows.validation)):
         if own is not None and (unknown := own.labels(tasks, allow_unknown=True)[:, 0] < 0).any():
             label = next(iter(own.targets.values()))[unknown][0]
-            raise DataError(f"The {name} pictures have the class {label!r}, which no training picture has.")
+            raise DataError(
+                f"The {name} pictures have the class {label!r}, which no training picture has. Move it away."
+            )
     counts = sorted(Counter(next(iter(rows.targets.values()))).items())
     classes = ", ".join(f"{name} ({count:,})" for name, count in counts[:_MOST_CLASSES_SHOWN])
     form = f"{reader.framing.width} × {reader.framing.height}, {'colour' if reader.framing.channels == 3 else 'grey'}"

@@ -9,6 +9,7 @@ import pandas as pd
 from leanfit.cli.inputs import input_formats, is_for_pictures, naming_lines, pictures_for
 from leanfit.cli.printing import complain
 from leanfit.data.files import ReadOptions, open_in_parts, write_table
+from leanfit.data.pictures.decoding import SUFFIXES
 from leanfit.data.pictures.finding import list_pictures
 from leanfit.ensembles.decisions import Decision
 from leanfit.errors import DataError, SettingError
@@ -31,6 +32,8 @@ def with_threshold(model: TableModel, threshold: float | None) -> TableModel:
 
 
 def _check_output(out: str, source: str, folder: Path) -> None:
+    if Path(out).suffix.lower() in SUFFIXES:
+        raise SettingError(f"--out names a picture, {out}. Predictions are a table, such as predictions.csv.")
     if out == "-" or not Path(out).exists():
         return
     if source != "-" and Path(source).exists() and Path(out).samefile(source):

@@ -1,5 +1,6 @@
 """`leanfit train`, once its table or its pictures are read: score, train, measure, save and tell."""
 
+import shutil
 import warnings
 import zlib
 from collections.abc import Callable
@@ -29,7 +30,7 @@ from leanfit.training.checkpoint import Checkpoints
 from leanfit.training.supervision import Supervisor, supervised
 
 _MOST_COLUMNS_SHOWN = 40
-_CHECKPOINTS, _INTERRUPTED = ".checkpoints", "interrupted"
+_CHECKPOINTS, _INTERRUPTED, _UNFINISHED = ".checkpoints", "interrupted", ".unfinished"
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ def _say_readings(readings: dict[str, str]) -> None:
 
 def _checkpoints(material: Material, wishes: Wishes, out: Path) -> Checkpoints:
     def job() -> str:
-        options = zlib.crc32(repr((wishes.parameters, wishes.tasks, wishes.members, material.readings)).encode())
+        options = zlib.crc32(
+            repr((wishes.parameters | {"device": None}, wishes.tasks, wishes.members, material.readings)).encode()
+        )
         return f"data {material.rows.fingerprint():x}, options {options + (material.test is None):x}"
 
     checkpoints = Checkpoints(out / _CHECKPOINTS, job)
@@ -166,6 +169,16 @@ def _tell(
     say(f"\nSaved the model in {out}, and its report as {out / REPORT}.")
 
 
+def _digest(folder: Path) -> str:
+    return str(zlib.crc32((folder / DESCRIPTION).read_bytes()))
+
+
+def _is_unfinished(folder: Path) -> bool:
+    """Whether the folder's model is still the one that a Ctrl-C left."""
+    mark = folder / _UNFINISHED
+    return mark.is_file() and (folder / DESCRIPTION).is_file() and mark.read_text() == _digest(folder)
+
+
 def train_on(material: Material, wishes: Wishes, out: Path, as_json: bool) -> None:
     if not as_json:
         say("\n".join([material.heading, *material.notes]))
@@ -174,12 +187,18 @@ def train_on(material: Material, wishes: Wishes, out: Path, as_json: bool) -> No
         complain(f"Warning: {alarm}")
     checkpoints = _checkpoints(material, wishes, out)
     outcome = _train(material, wishes, checkpoints)
-    if outcome.left_undone and (out / DESCRIPTION).exists():
+    if outcome.left_undone and (out / DESCRIPTION).exists() and not _is_unfinished(out):
         outcome.warned.append(f"The model that was in {out} stays there.")
         out /= _INTERRUPTED
     for alarm in outcome.warned:
         complain(f"Warning: {alarm}")
     write_model(out, material.saved(outcome.fitted))
+    if outcome.left_undone:
+        (out / _UNFINISHED).write_text(_digest(out))
+    else:
+        (out / _UNFINISHED).unlink(missing_ok=True)
+        if _is_unfinished(out / _INTERRUPTED):
+            shutil.rmtree(out / _INTERRUPTED)
     model, assessment = outcome.fitted.model_, outcome.assessment
     scores = [assessment.answers.scores(model, task, assessment.method) for task in range(len(material.tasks.main))]
     report = _report(material, outcome, scores)

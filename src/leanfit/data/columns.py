@@ -97,6 +97,10 @@ class DateColumn:
     centres: list[float]
     spreads: list[float]
 
+    def __post_init__(self) -> None:
+        if not len(self.centres) == len(self.spreads) == 4:
+            raise ValueError("a date has four parts")
+
     @property
     def n_levels(self) -> list[int]:
         return [0] * 4

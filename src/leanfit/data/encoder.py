@@ -67,19 +67,25 @@ def _columns_of(X: Any) -> Iterator[Any]:
 
 
 def _is_mostly_zeros(X: Any) -> bool:
-    """Whether `X` is a sparse matrix of finite numbers that is worth keeping sparse."""
     if not scipy.sparse.issparse(X) or X.dtype.kind not in "fiub":
         return False
-    return bool(X.nnz < _SPARSE_BELOW * X.shape[0] * X.shape[1] and np.isfinite(X.data).all())
+    if np.isinf(X.data).any():
+        raise DataError(f"Column {X.indices[np.isinf(X.data).argmax()]} should hold finite numbers, but has inf.")
+    return bool(X.nnz < _SPARSE_BELOW * X.shape[0] * X.shape[1])
 
 
 def _fit_sparse(names: list[str], X: Any) -> list[tuple[Column | None, str]]:
-    """Zero stays zero, and a column's other values are scaled to about one."""
-    counts, sizes = (np.bincount(X.indices, own, X.shape[1]) for own in (X.data != 0, np.abs(X.data.astype(float))))
-    return [
+    """Zero stays zero, and a column's other values are scaled to about one. A mostly filled column is centred."""
+    values = np.abs(np.nan_to_num(X.data.astype(float)))
+    counts, sizes = (np.bincount(X.indices, own, X.shape[1]) for own in (values > 0, values))
+    fitted: list[tuple[Column | None, str]] = [
         (NumberColumn(name, 0.0, size / count), "number") if count else (None, "left out: constant")
         for name, count, size in zip(names, counts.tolist(), sizes.tolist(), strict=True)
     ]
+    filled = np.flatnonzero(counts > X.shape[0] / 2)
+    for position, own in zip(filled, _columns_of(X[:, filled]), strict=True):
+        fitted[position] = fit_column(names[position], own, categorical=False)
+    return fitted
 
 
 @dataclass(frozen=True)
@@ -136,8 +142,10 @@ class Encoder:
 
     def transform(self, X: Any, spare_columns: int = 0) -> Any:
         """The compact table, with room on the right for `spare_columns` more. Where it can, it stays sparse."""
-        if self._scaling is not None and not self._scaling[0].any() and _is_mostly_zeros(X):
-            used = scipy.sparse.csr_array(X if len(self.origins) == X.shape[1] else X[:, self.origins])
+        if self._scaling is not None and _is_mostly_zeros(X) and (self._scaling[0] != 0).mean() < 2 * _SPARSE_BELOW:
+            used = scipy.sparse.csr_array(X if len(self.origins) == X.shape[1] else X[:, self.origins], dtype=float)
+            if self._scaling[0].any():
+                used = used - scipy.sparse.csr_array(self._scaling[0][None])[np.zeros(X.shape[0], int)]
             values = np.clip(used.data * self._scaling[1][used.indices], -LARGEST, LARGEST).astype(np.float32)
             return sparse_table(scipy.sparse.csr_array((values, used.indices, used.indptr), used.shape))
         table = np.zeros((X.shape[0], len(self.n_levels) + spare_columns), np.float32)

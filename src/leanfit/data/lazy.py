@@ -65,15 +65,21 @@ def is_sparse(table: Any) -> bool:
     return isinstance(table, LazyTable) and isinstance(table.source, _SparseRows)
 
 
+def _with_gaps(table: Any) -> scipy.sparse.csr_array:
+    return table.source.matrix[table.rows] if is_sparse(table) else scipy.sparse.csr_array(table)
+
+
 def matrix_of(table: Any) -> scipy.sparse.csr_array:
-    """The rows of a table that `is_sparse`."""
-    return table.source.matrix[table.rows]
+    """The rows of a table that `is_sparse`, with zero for a gap."""
+    matrix = _with_gaps(table)
+    np.nan_to_num(matrix.data, copy=False)
+    return matrix
 
 
 def narrowed(table: Any, columns: np.ndarray) -> Any:
     """Only these columns. A sparse table stays sparse, and any other is read."""
     if is_sparse(table):
-        return sparse_table(matrix_of(table)[:, columns])
+        return sparse_table(_with_gaps(table)[:, columns])
     return np.concatenate([block[:, columns] for _, block in blocks(table)])
 
 
@@ -98,11 +104,7 @@ def stack_tables(top: Any, bottom: Any) -> Any:
     if isinstance(top, np.ndarray) and isinstance(bottom, np.ndarray):
         return np.vstack([top, bottom])
     if is_sparse(top):
-        return sparse_table(
-            scipy.sparse.vstack(
-                [matrix_of(top), matrix_of(bottom) if is_sparse(bottom) else scipy.sparse.csr_array(bottom)], "csr"
-            )
-        )
+        return sparse_table(scipy.sparse.vstack([_with_gaps(top), _with_gaps(bottom)], "csr"))
     return LazyTable(_Stacked(top, bottom), np.arange(len(top) + len(bottom)))
 
 

@@ -8,10 +8,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 import joblib
+import torch
 
 from leanfit.ensembles.problem import Problem
 from leanfit.errors import TrainingError
-from leanfit.hardware import Machine, serial_blas
+from leanfit.hardware import Machine, serial_blas, use_bf16
 from leanfit.report.progress import Report
 from leanfit.training.supervision import supervisor
 
@@ -26,6 +27,8 @@ def _unheard(fraction: float) -> None:
 
 
 def _run(job: Job[_Result], problem: Problem, machine: Machine, seconds: float | None, report: Report) -> _Result:
+    if machine.device.type == "cuda" and not torch.cuda.is_available():  # A cluster's worker may have no GPU.
+        machine = Machine(cpu := torch.device("cpu"), machine.bf16 and use_bf16("auto", cpu))
     with serial_blas():
         return job(problem, replace(machine, deadline=None if seconds is None else time.monotonic() + seconds), report)
 

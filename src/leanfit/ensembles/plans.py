@@ -36,7 +36,7 @@ class Plan:
 def _need_two(structure: Structure) -> None:
     if structure.n_groups < 2:
         what = "1 sample" if len(structure.groups) == 1 else "one group, or copies of one row"
-        raise DataError(f"The table has only {what}, so nothing can be held out for validation.")
+        raise DataError(f"The data has only {what}, so nothing can be held out for validation.")
 
 
 def fold_plan(structure: Structure, n_folds: int, rng: np.random.Generator) -> Plan:

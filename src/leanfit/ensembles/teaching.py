@@ -1,6 +1,6 @@
 """Teaching one sparse network what a whole bag knows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,7 +60,7 @@ class Lessons:
 
 def teach(
     lessons: Lessons,
-    width: int,
+    hidden: Sequence[int],
     steps: int,
     sparsity: float,
     machine: Machine,
@@ -69,7 +69,7 @@ def teach(
 ) -> Committee:
     tasks, features, one = lessons.tasks, lessons.features, np.ones(1)
     scale, bias = np.where(features.shape == RAMP, 0.3, 1.0), np.zeros((1, tasks.n_outputs))
-    network = TableNetwork.initial([seed], scale, (width, width), bias, np.zeros(1), one).to(machine.device)
+    network = TableNetwork.initial([seed], scale, hidden, bias, np.zeros(1), one).to(machine.device)
     head_weights = np.full((1, len(tasks.tasks)), 1 / len(tasks.tasks), np.float32)
     population = TablePopulation(network, [seed], _RATE * one, heads_of(tasks), head_weights, machine.bf16)
     population.reads_from(lessons.table, features)

@@ -30,7 +30,9 @@ from leanfit.networks.features import Features
 from leanfit.report.progress import Progress
 from leanfit.storage.packing import pack
 
-_STUDENTS = ((160, 3000), (320, 4000), (512, 5000))  # Widths and steps, tried until one is close enough.
+# Widths, and the most steps, tried until one is close enough.
+_STUDENTS = (((160, 160), 3000), ((288, 288, 288), 5000))
+_STEPS_PER_ROOT_ROW, _MOST_BIN_FEATURES = 50, 800
 _CLOSE_ENOUGH = 0.02  # Of the bag's own loss.
 _TIMED_CELLS, _MOST_TAUGHT_CELLS = 4_000_000, 20_000_000
 _BINS, _MOST_INVENTED, _MOST_INVENTED_CELLS, _FEWEST_ROWS = 40, 200_000, 8_000_000, 10
@@ -83,7 +85,7 @@ def _lessons(teacher: TableModel, student: TableModel, real: np.ndarray, rng: np
     answers = teacher.blend.predict(teacher.statistics.appended(table), teacher.tasks)[:, : student.tasks.n_outputs]
     table = student.statistics.appended(table)
     all_levels = [*n_levels, *[0] * student.statistics.n_columns]
-    bins = affordable_bins(_BINS, all_levels.count(0), len(real))
+    bins = affordable_bins(min(_BINS, _MOST_BIN_FEATURES // max(all_levels.count(0), 1)), 1, len(real))
     features = Features.fit(table, np.arange(len(real)), all_levels, [range(len(all_levels))], bins)
     rows = np.r_[np.arange(len(table)), np.arange(max(count // 3 - len(real), 0)) % len(real)]
     return Lessons(table, answers.astype(np.float32), rows, features, student.tasks)
@@ -91,8 +93,8 @@ def _lessons(teacher: TableModel, student: TableModel, real: np.ndarray, rng: np
 
 def _table_student(
     teacher: TableModel, taught: Any, held_out: Any, sparsity: float, machine: Machine, seed: int, progress: Progress
-) -> tuple[TableModel, int]:
-    """The narrowest student that is close enough to the teacher, and its width."""
+) -> tuple[TableModel, tuple[int, ...]]:
+    """The narrowest student that is close enough to the teacher, and its widths."""
     progress("Asking the bag", 0)
     tasks, means = Tasks(teacher.tasks.main), [own.mean(0, keepdims=True) for own in teacher.statistics.means]
     student = replace(teacher, statistics=Statistics(teacher.statistics.sources, means), tasks=tasks, linear=None)
@@ -106,16 +108,17 @@ def _table_student(
         )
     wanted = teacher.blend.predict(teacher.statistics.appended(held_out), teacher.tasks)
     allowed, best = _CLOSE_ENOUGH * _own_loss(teacher, wanted), None
-    for width, steps in _STUDENTS:
-        report = partial(progress, f"Teaching a student of width {width}")
-        committee = teach(lessons, width, steps, sparsity, machine, seed, report)
+    for hidden, most_steps in _STUDENTS:
+        report = partial(progress, f"Teaching a student of width {hidden[0]}")
+        steps = int(most_steps * min(_STEPS_PER_ROOT_ROW * max(len(taught), 400) ** 0.5 / _STUDENTS[0][1], 1))
+        committee = teach(lessons, hidden, steps, sparsity, machine, seed, report)
         blend = Blend([committee], [np.ones((1, len(tasks.tasks)))], [1.0] * len(tasks.tasks))
         given = blend.predict(student.statistics.appended(held_out), tasks)
         gap = float((divergence(tasks, given, wanted) / allowed).mean())
         if best is not None and gap > 0.85 * best[0]:  # Width is not what it lacks.
             break
-        best = gap, replace(student, blend=blend), width
-        if gap <= (width / _STUDENTS[0][0]) ** 1.3:  # Each wider student costs more, so it must be needed more.
+        best = gap, replace(student, blend=blend), hidden
+        if gap <= 1:
             break
     assert best is not None
     return best[1:]
@@ -131,13 +134,11 @@ def distill_model(
     labels = None if test is None else test.labels(teacher.tasks)
     table, order = teacher.encoder.transform(X), np.random.default_rng(seed).permutation(X.shape[0])
     held_out, taught = (table[own] for own in np.split(order, [min(max(len(order) // 16, 2), 2000)]))
-    hidden: tuple[int, ...]
     if isinstance(table, Pictures):
         student = conv_student(teacher, taught, sparsity, machine, seed, partial(progress, "Teaching a student"))
         hidden = tuple(channels for channels, _ in LAYERS)
     else:
-        student, width = _table_student(teacher, taught, held_out, sparsity, machine, seed, progress)
-        hidden = width, width
+        student, hidden = _table_student(teacher, taught, held_out, sparsity, machine, seed, progress)
     if isinstance(teacher.blend, Blend) and weight_bytes(student) >= weight_bytes(teacher):
         student, hidden = teacher, ()  # A bag of linear members alone is smaller as it is.
     pair, losses = (teacher, student), None

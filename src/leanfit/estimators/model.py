@@ -32,6 +32,25 @@ class TableModel:
     constant: np.ndarray
     rules: list[Decision | Errors | None]
 
+    def check(self) -> None:
+        """Each part has checked its own arrays. These checks, and one prediction, show that they fit each other."""
+        sizes = [
+            (self.encoder.n_levels[source], own.shape[1])
+            for source, own in zip(self.statistics.sources, self.statistics.means, strict=True)
+        ]
+        lists = [task.classes for task in self.tasks.tasks if task.classes is not None]
+        if (
+            any(wanted != found for wanted, found in sizes)
+            or any(own.ndim != 1 for own in lists)
+            or not self.tasks.main
+        ):
+            raise ValueError("its classes or categories do not fit")
+        if self.constant.shape != (self.tasks.n_outputs,):
+            raise ValueError("its baseline does not fit its targets")
+        table = self.statistics.appended(self.encoder.blank())
+        for blend in filter(None, (self.blend, self.linear)):
+            self.columns(blend.predict(table, self.tasks), coverage=0.5)
+
     def encode(self, X: Any) -> np.ndarray:
         return self.statistics.fill(self.encoder.transform(X, self.statistics.n_columns))
 

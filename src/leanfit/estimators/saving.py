@@ -75,13 +75,9 @@ def read_model(folder: str | Path) -> Saved:
         saved = unpack(content, tensors, _TYPES)
         if not isinstance(saved, Saved):
             raise TypeError("it does not hold a model")
-        # Each part has checked its own arrays. One prediction shows that they also fit each other.
-        model, on_gpu = saved.model, str(saved.parameters.get("device")).startswith("cuda")
-        table = model.statistics.appended(model.encoder.blank())
-        for blend in filter(None, (model.blend, model.linear)):
-            for task in range(len(model.tasks.main)):
-                model.answers(blend.predict(table, model.tasks), task)
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError) as error:
+        saved.model.check()
+        on_gpu = str(saved.parameters.get("device")).startswith("cuda")
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RuntimeError, AssertionError) as error:
         raise ModelFileError(f"The model in {folder} is damaged: {error}") from error
     # It may have been trained on a GPU that this machine lacks.
     return replace(saved, parameters=saved.parameters | {"device": "auto"}) if on_gpu else saved

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import cached_property
+from inspect import signature
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -60,13 +61,15 @@ class FeatureModule(nn.Module):
     def __init__(self, backbone: "Backbone", inner: nn.Module) -> None:
         super().__init__()
         self.inner, self.has_token = inner, backbone.architecture in _WITH_CLASS_TOKEN
+        resizes = "interpolate_pos_encoding" in signature(inner.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if resizes else {}
         self.mean, self.std = (
             nn.Buffer(255 * torch.tensor(own).view(3, 1, 1)) for own in (backbone.mean, backbone.std)
         )
 
     def forward(self, x: Tensor) -> Tensor:
         pixels = ((x.float() - self.mean) / self.std).to(next(self.inner.parameters()).dtype)
-        hidden = self.inner(pixel_values=pixels).last_hidden_state.float()
+        hidden = self.inner(pixel_values=pixels, **self.options).last_hidden_state.float()
         if hidden.ndim == 4:
             return hidden.mean((2, 3))
         return torch.cat([hidden[:, 0], hidden[:, 1:].mean(1)], 1) if self.has_token else hidden.mean(1)
@@ -99,6 +102,8 @@ class Backbone:
                 config = transformers.AutoConfig.from_pretrained(str(name), trust_remote_code=False)
                 config = getattr(config, "vision_config", config)
                 cls(str(name), config.model_type, {}, {}, 0, [], [])
+                if Path(name).is_dir() and not Path(name, "preprocessor_config.json").exists():
+                    raise ValueError("it has no preprocessor_config.json. Save its image processor there too.")
                 path = transformers.utils.cached_file(str(name), "preprocessor_config.json")
                 processing = json.loads(Path(path).read_bytes())
                 loaded = transformers.MODEL_MAPPING[type(config)].from_pretrained(

@@ -23,6 +23,8 @@ class EarlyStopping(Regularizer):
         patience: How many checks in a row may pass without a gain.
         min_gain: The least improvement that counts as a gain.
         warmup: How many checks must pass before training may stop.
+        tolerance: Later weights are kept in place of the best while they are within this share of its value. On a
+            small validation set, a slightly better early check is mostly luck.
         mode: "max" for a metric where higher is better.
         keep_best: False keeps the last weights.
     """
@@ -31,6 +33,7 @@ class EarlyStopping(Regularizer):
     _: KW_ONLY
     min_gain: Strength = strength_field(0.0, off=None)
     warmup: Strength = strength_field(0, off=None)
+    tolerance: Strength = strength_field(0.0, off=None)
     mode: Literal["min", "max"] = "min"
     keep_best: Strength = strength_field(True, off=False, at_most=1)
 
@@ -71,8 +74,9 @@ class EarlyStopping(Regularizer):
             warnings.warn("Training diverged: validation is not finite. The best weights stand.", stacklevel=4)
         settled = site.run.settled()
         losses = np.where(np.isfinite(values) & settled, values if self.mode == "min" else -values, np.inf)
-        improved, gained = losses < best, losses < last_gain - site.value(self.min_gain)
-        best[improved] = losses[improved]
+        slack = site.value(self.tolerance) * np.abs(np.where(np.isfinite(best), best, 0))
+        improved, gained = losses < best + slack, losses < last_gain - site.value(self.min_gain)
+        np.minimum(best, losses, out=best)
         best_step[improved] = site.run.step
         last_gain[gained] = losses[gained]
         checks += 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from math import floor, isfinite, isnan, log, log10
+from re import sub
 from typing import Literal
 
 from leanfit.report.content import Curve, Gain, LedgerContent, Report, Scores
@@ -72,7 +73,7 @@ def verdict(report: Report) -> list[str]:
         sentences.append(_all_together(ledger))
         if isfinite(ledger.loss_with_all):
             sentences += _each_part(ledger.gains)
-    return [sentence.replace("unseen rows", f"unseen {report.unit}") for sentence in sentences]
+    return [sub(r"(unseen|these) rows", rf"\1 {report.unit}", sentence) for sentence in sentences]
 
 
 def _skill(scores: Scores) -> Iterator[str]:
@@ -80,7 +81,8 @@ def _skill(scores: Scores) -> Iterator[str]:
     name = METRIC_LABELS.get(metric, metric)
     yield _against_constant(name, loss, scores.constant.get(metric), scores.n_rows)
     linear = scores.linear.get(metric)
-    if linear is None or not isfinite(linear + loss):
+    # Beating a linear model says nothing where that loses to a constant.
+    if linear is None or not isfinite(linear + loss) or linear > max(loss, scores.constant.get(metric, linear)):
         return
     if abs(loss - linear) <= NEGLIGIBLE * linear:
         yield f"A linear model does about as well, with {format_number(linear)}."

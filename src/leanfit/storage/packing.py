@@ -67,7 +67,8 @@ def _fits(value: Any, hint: Any) -> bool:
         return isinstance(value, str) and value in inner
     if kind is Any:
         return True
-    if not isinstance(value, int | float if kind is float else kind):
+    accepted: Any = int | float if kind is float else kind
+    if not isinstance(value, accepted):
         return False
     if kind is tuple and ... not in inner:
         return len(value) == len(inner) and all(map(_fits, value, inner))

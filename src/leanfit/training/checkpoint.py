@@ -3,7 +3,9 @@
 import pickle
 import shutil
 import time
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -71,6 +73,17 @@ class _Occasional(Checkpoint):
         self._started = time.monotonic()
         self._due = self._started + _SECONDS_APART
 
+    def read(self) -> dict[str, Any] | None:
+        with suppress(ModelFileError):  # A damaged one only means that its training is done again.
+            return super().read()
+        return None
+
+    def _write(self, history: History, **state: Any) -> None:
+        try:
+            super()._write(history, **state)
+        except (ModelFileError, RuntimeError):
+            warnings.warn(f"Cannot write checkpoints in {self.path.parent}. Training goes on without.", stacklevel=2)
+
     def save(self, population: Population, run: Run, history: History) -> None:
         if (now := time.monotonic()) >= self._due:
             super().save(population, run, history)
@@ -93,7 +106,7 @@ class Checkpoints:
 
     def can_resume(self) -> bool:
         """Whether there are any. Those of another job are an error."""
-        return any(Checkpoint(path, self._job).read() for path in self.folder.glob("*.pt"))
+        return any(_Occasional(path, self._job).read() for path in self.folder.glob("*.pt"))
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -65,7 +65,8 @@ def fit(
     model.eval().zero_grad()
     if history.diverged[0]:
         message = (
-            f"Training diverged in epoch {len(history.steps)}. Lower the learning rate, or look for NaN in the data."
+            f"Training diverged in epoch {len(history.steps)}. Lower the learning rate, or look for NaN, "
+            "or a class out of range, in the data."
         )
         if not all(weight.isfinite().all() for weight in model.parameters()):
             raise TrainingError(message)

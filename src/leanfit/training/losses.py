@@ -71,6 +71,15 @@ def is_one_logit_a_label(output: Tensor, target: Tensor) -> bool:
     return output.ndim == 1 or output.shape[1] == 1 or (output.shape == target.shape and not target.is_floating_point())
 
 
+def _nan_unless_below(target: Tensor, n_classes: int) -> Any:
+    """On a GPU, raising would mean waiting for it at every step. A class out of range then stops training as NaN."""
+    return (
+        1.0
+        if target.is_cpu
+        else torch.ones_like(target, dtype=torch.float32).where((target >= 0) & (target < n_classes), torch.nan)
+    )
+
+
 def log_loss(model: nn.Module, batch: Any) -> Tensor:
     """Cross-entropy on class numbers, or on the soft labels that augmentation makes of them."""
     output, target = outputs_and_target(model, batch)
@@ -85,10 +94,14 @@ def log_loss(model: nn.Module, batch: Any) -> Tensor:
             raise DataError(
                 "With one output, classes must be 0 and 1. For a number to predict, give floats or loss='mse'."
             )
-        return _row_means(functional.softplus(output) - output * _aligned(output, target))
+        wanted = _aligned(output, target)
+        return _row_means((functional.softplus(output) - output * wanted) * _nan_unless_below(wanted, 2))
     logs = output.log_softmax(1)
     if target.is_floating_point():
         return -(logs * _aligned(logs, target)).sum(1)
+    if not target.is_cpu:
+        classes = target.long().view(-1, 1)
+        return -(logs.gather(1, classes.clamp(0, logs.shape[1] - 1)) * _nan_unless_below(classes, logs.shape[1]))[:, 0]
     try:
         return -logs.gather(1, target.long().view(-1, 1)).squeeze(1)
     except (RuntimeError, IndexError) as error:

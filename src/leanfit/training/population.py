@@ -76,6 +76,7 @@ class Population(ABC):
 
     def reunite(self, alive: np.ndarray) -> None:
         """Put every member back into the model, once the run is over."""
+        self.replayer = None
         for tensor, finished in zip(self._tensors(), self._finished, strict=False):
             finished[torch.from_numpy(alive)] = tensor.detach()
             tensor.grad, tensor.data = None, finished

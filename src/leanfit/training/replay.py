@@ -4,7 +4,11 @@ A step is first watched twice as it runs eagerly. It is captured only if it did 
 waited for the GPU, and changed nothing in Python. Any other step goes on eagerly.
 """
 
+import gc
+import pickle
 import random
+import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -22,7 +26,20 @@ from leanfit.regularizers.feeding import Feeder
 from leanfit.regularizers.run import Run
 
 _WATCHED_STEPS, _MOST_FORMS = 2, 8
+_RANDOM_STREAMS = random.Random, np.random.Generator, np.random.RandomState
 _NEEDS_THE_HOST = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Freeing another graph is not allowed during a capture."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class CudaGraphs:
@@ -45,7 +62,8 @@ class CudaGraphs:
         """A function that does the work, and the tensor that its result goes to. Capturing does none of it."""
         graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize(self._device)
-        with self.aside():
+        torch.cuda.empty_cache()
+        with self.aside(), _no_collection():
             graph.capture_begin(capture_error_mode="thread_local")
             try:
                 result = work()
@@ -61,8 +79,9 @@ def _described(value: Any) -> Any:
 class _Watch(TorchDispatchMode):
     """Notes each operation with its arguments, and whether any of them needs the host."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_device: Tensor) -> None:
         super().__init__()
+        self._on_device = on_device
         self.seen: list[Any] = []
         self.needs_host = False
 
@@ -77,7 +96,7 @@ class _Watch(TorchDispatchMode):
         self.needs_host |= (
             operation is torch.ops.aten.lift_fresh.default
             or (not by_number and not _NEEDS_THE_HOST.isdisjoint(operation.tags))
-            or len({own.device for own in tensors if own.ndim}) > 1
+            or any(own.device != self._on_device.device for own in tensors)
         )
         self.seen.append((operation, *map(_described, given)))
         return result
@@ -85,7 +104,11 @@ class _Watch(TorchDispatchMode):
 
 def _python_state(model: nn.Module) -> list[Any]:
     """What a model may change as it runs, and a replay would not: random streams and counters."""
-    counters = [own for module in model.modules() for own in vars(module).values() if isinstance(own, Number)]
+    held = [own for module in model.modules() for own in vars(module).values()]
+    counters: list[Any] = [
+        own if isinstance(own, Number) else len(own) for own in held if isinstance(own, Number | list | dict)
+    ]
+    counters += [pickle.dumps(own) for own in held if isinstance(own, _RANDOM_STREAMS)]
     numpy_state = repr(np.random.get_state(legacy=False))  # noqa: NPY002
     return [random.getstate(), numpy_state, torch.get_rng_state().numpy().tobytes(), counters]
 
@@ -110,7 +133,9 @@ class Replayer:
 
     @staticmethod
     def suits(run: Run) -> bool:
-        return hasattr(run.optimizer, "edits") and all(site.part.replayable() for site in run.sites)
+        """A process can capture only one graph at a time, so other threads stay eager."""
+        is_main = threading.current_thread() is threading.main_thread()
+        return is_main and hasattr(run.optimizer, "edits") and all(site.part.replayable() for site in run.sites)
 
     def step(self, inputs: Any) -> Tensor | None:
         """The members' losses, or None if the step is left to the caller. `inputs` are tensors or arrays, nested."""
@@ -139,8 +164,9 @@ class Replayer:
         return losses
 
     def _watch(self, form: _Form, work: Callable[[], Tensor]) -> Tensor:
+        weight = next(self._run.model.parameters())
         before, feeder = _python_state(self._run.model), Feeder(self._device, at_once=True)
-        with self._graphs.aside(), feeder.recording(), _Watch() as watch:
+        with self._graphs.aside(), feeder.recording(), _Watch(weight) as watch:
             losses = self._eagerly(work)
         form.watched.append(watch.seen)
         form.is_eager = watch.needs_host or watch.seen != form.watched[0] or before != _python_state(self._run.model)
@@ -155,7 +181,8 @@ class Replayer:
             try:
                 with feeder.recording():
                     form.captured = (*self._graphs.capture(partial(self._eagerly, work, True)), feeder)
-            except RuntimeError:  # Something in it, such as a custom kernel, cannot be captured.
+            except RuntimeError as error:  # Something in it, such as a custom kernel, cannot be captured.
+                warnings.warn(f"The step runs eagerly, since it cannot be captured: {error}", stacklevel=2)
                 form.is_eager = True
                 return self._eagerly(work, True)
         replay, losses, feeder = form.captured

@@ -75,3 +75,23 @@ def test_a_workbook_holds_text_as_text_and_a_failure_leaves_the_old_file(tmp_pat
         write_table(failing(), path)
     cells = [(cell.value, cell.data_type) for row in openpyxl.load_workbook(path).active for cell in row]
     assert cells == [("=name", "s"), ("n", "s"), ("=1+1", "s"), (-2.5, "n")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a;b\n" + "1,5;1\n" * 900 + "1;1.250\n" * 900,
+        'a,b\n1,5" pipe\n' + '1,"x\ny"\n' * 900,
+        "a,b\r" + '1,"x\ny"\r' * 900,
+        "a,b\n" + "1,2\n" * 100 + ",\n" * 3000 + "1,2\n" + ",\n" * 3000,
+        "b,a\nTotal,5\n" + "x,1\n" * 2000 + "Total,7\n",
+        '{"a":1}\n' * 900 + '{"a":1,"b":2}\n' * 900,
+    ],
+    ids=["mark shown early", "inch mark", "carriage returns", "empty rows", "a category Total", "late key"],
+)
+def test_what_one_part_shows_holds_for_the_others(text, tmp_path):
+    (path := tmp_path / "file").write_bytes(text.encode())
+    formats = {"a": ColumnFormat("number", "."), "b": ColumnFormat("number", ".") if ";" in text else FORMATS["note"]}
+    whole, parts = open_table(path, formats=formats), list(open_in_parts(str(path), ReadOptions(), formats))
+    pd.testing.assert_frame_equal(pd.concat([own.frame for own in parts], ignore_index=True), whole.frame)
+    assert np.concatenate([own.lines for own in parts]).tolist() == whole.lines.tolist()

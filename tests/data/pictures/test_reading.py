@@ -119,3 +119,40 @@ def test_a_large_store_moves_to_disk_and_reads_the_same(monkeypatch):
         kept.append(part)
     order = np.random.default_rng(0).permutation(50)
     assert kept._file._rolled and np.array_equal(pickle.loads(pickle.dumps(kept)).load(order), rows[order])
+
+
+@pytest.mark.parametrize(
+    ("places", "parts"),
+    [
+        (["bus", "car", "train/steam", "train/diesel"], {"train": {"bus", "car", "train"}}),
+        (["training_set/x/a", "training_set/x/b", "test_set/a"], {"train": {"a", "b"}, "test": {"a"}}),
+        (["train/a", "train/b", "test/unknown", "extra/a"], {"train": {"a", "b"}}),
+        (["train", "test"], None),
+        (["a/train", "a/test", "b/train", "b/test"], None),
+    ],
+)
+def test_splits_are_never_taken_for_classes(places, parts, tmp_path):
+    save_folder(tmp_path, stripes(len(places))[0], places)
+    if parts is None:
+        with pytest.raises(DataError, match="named like splits"):
+            labelled_parts(tmp_path)
+    else:
+        assert {name: set(own.labels) for name, own in labelled_parts(tmp_path).items()} == parts
+
+
+def test_one_odd_picture_does_not_change_the_others_scale():
+    x, framing = stripes(6)[0], Framing(16, 16, 3)
+    for scale, odd in ((255, 2), (1, np.inf)):
+        floats = x / scale
+        floats[1, 0, 0, 0] = odd
+        assert np.array_equal(framed(floats, framing)[0][2:], x[2:])
+    with pytest.raises(DataError, match="one scale"):
+        framed([x[0] / 255, x[1] / 1], framing)
+    with pytest.raises(DataError, match="in a list"):
+        framed(torch.tensor(x[0]).permute(2, 0, 1), framing)
+
+
+def test_twelve_bits_in_a_sixteen_bit_file_keep_their_contrast(tmp_path):
+    grey = np.asarray(photo(size=(32, 24)).convert("L"))
+    Image.fromarray(grey.astype(np.uint16) * 16).save(path := tmp_path / "deep.png")
+    assert np.abs(framed([path], Framing.fit([path], None))[0][0, ..., 0] - grey).max() <= 1

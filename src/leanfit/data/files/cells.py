@@ -1,7 +1,7 @@
 """Cells on their way from a file to a table. An empty cell is null."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from leanfit.data.files.limits import check_shape
+from leanfit.data.files.options import ColumnFormat
 
 TEXT = pa.large_string()
 NO_TEXT = pa.scalar(None, TEXT)
@@ -47,6 +48,9 @@ class Grid:
         ]
         return cls(columns, np.array(lines, dtype=np.int64), widths)
 
+    def first(self, n_rows: int) -> "Grid":
+        return Grid([column[:n_rows] for column in self.columns], self.lines[:n_rows], self.widths[:n_rows])
+
     def rows(self, indices: Sequence[int] | np.ndarray) -> list[list[str]]:
         """A few rows as Python strings without surrounding spaces."""
         if not len(indices):
@@ -64,6 +68,7 @@ class Cells:
     columns: dict[str, pa.ChunkedArray]
     lines: np.ndarray
     delimiter: str | None = None  # None for a format that has numbers of its own
+    shown_earlier: Mapping[str, ColumnFormat] = field(default_factory=dict)  # in earlier parts of the same file
 
     def place(self, row: int) -> str:
         return f"{'line' if self.delimiter else 'row'} {self.lines[row]}"

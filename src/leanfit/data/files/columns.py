@@ -40,6 +40,7 @@ def parse_columns(
         except _UndecidedError:
             waiting.append(column)
     shown = [(found, stored.get(name)) for name, (_, found) in parsed.items()]
+    shown += [(found, stored.get(name)) for name, found in cells.shown_earlier.items()]
     for column in waiting:
         column.neighbours = shown
         try:

@@ -31,8 +31,8 @@ class Dialect:
     padded: bool = False
 
 
-def read_delimited(data: bytes, delimiter: str | None, notes: list[str]) -> tuple[Grid, Dialect]:
-    """The cells of UTF-8 text, and how they are separated."""
+def find_dialect(data: bytes, delimiter: str | None, notes: list[str]) -> tuple[bytes, Dialect]:
+    """UTF-8 text without any line that declares its delimiter, and how its cells are separated."""
     if declared := re.match(rb'"?sep=([ -~\t])"?(?=[\r\n])', data):  # Excel's own first line
         delimiter, data = delimiter or declared[1].decode(), data[declared.end() :]
     sample = data[:_SAMPLE_BYTES].decode(errors="ignore").removesuffix("\x1a")
@@ -40,7 +40,7 @@ def read_delimited(data: bytes, delimiter: str | None, notes: list[str]) -> tupl
     if delimiter is None and dialect.delimiter != "," and dialect.delimiter in sample:
         notes.append(f"Columns are separated by {dialect.delimiter!r}; --delimiter overrides that.")
     dialect = replace(dialect, padded=dialect.delimiter == " " or f"{dialect.delimiter} {dialect.quote}" in sample)
-    return split_cells(data, dialect), dialect
+    return data, dialect
 
 
 def split_cells(data: bytes, dialect: Dialect, first_line: int = 1) -> Grid:
@@ -156,5 +156,5 @@ def _split_rows(data: bytes, dialect: Dialect, line: int, check_quotes: bool = T
             row_lines.clear()
     except csv.Error as error:
         raise DataError(
-            f"On line {line}, a quote is not closed, or a cell is over {MAX_CELL_LENGTH:,} characters long."
+            f"On line {line}, a quote is not closed, or a cell is over {MAX_CELL_LENGTH:,} characters long.", row=line
         ) from error

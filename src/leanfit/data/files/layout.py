@@ -3,13 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 import pyarrow.compute as pc
 
-from leanfit.data.files.cells import GAP_WORDS, Cells, Grid, as_mask
+from leanfit.data.files.cells import GAP_WORDS, Cells, Grid, as_mask, matches
 from leanfit.data.files.dates import DATE
 from leanfit.data.files.names import distinct_names, fold
 from leanfit.data.files.numbers import NUMBER
@@ -32,9 +32,14 @@ class Layout:
     width: int
     line: int
     body: "_Body"
+    has_totals: bool = False  # Earlier parts had "Total" or the like as a category.
+
+    def after(self, part: Grid) -> "Layout":
+        names = pc.unique(part.columns[0][self.line * (part.lines[0] <= self.line) :])
+        return replace(self, has_totals=self.has_totals or bool(matches(names, f"(?i:{_TOTAL.pattern})").any()))
 
 
-def _count_filled(grid: Grid) -> np.ndarray:
+def count_filled(grid: Grid) -> np.ndarray:
     gappy = [column for column in grid.columns if column.null_count]
     return sum((as_mask(own.is_valid()) for own in gappy), np.full(len(grid.lines), len(grid.columns) - len(gappy)))
 
@@ -43,7 +48,7 @@ def find_layout(
     grid: Grid, header: bool | None, expected: Collection[str] | None, notes: list[str]
 ) -> tuple[Layout, int]:
     """The layout, and the row where the data begins. `expected` holds the names from training, in a later file."""
-    occupied = np.flatnonzero(_count_filled(grid))
+    occupied = np.flatnonzero(count_filled(grid))
     if not len(occupied):
         raise DataError("The file is empty.")
     head = grid.rows(occupied[:_HEAD_ROWS])
@@ -73,10 +78,10 @@ def find_rows(
     at_end: bool = True,
 ) -> Cells:  # fmt: skip
     """The data rows from row `first` on, under their names. A grid that is not `at_end` has no footer."""
-    filled, width, later = _count_filled(grid), layout.width, np.arange(len(grid.lines)) >= first
+    filled, width, later = count_filled(grid), layout.width, np.arange(len(grid.lines)) >= first
     keep = (filled > 0) & later
     below = np.flatnonzero(keep)
-    skipped = {"a footer": _find_footer(grid, below, width, layout.body) if at_end else below[:0]}
+    skipped = {"a footer": _find_footer(grid, below, layout) if at_end else below[:0]}
     if layout.named:
         skipped["a repeated header"] = _find_repeats(grid, below, filled, layout.header)
     remarks = below[(grid.widths[below] == 1) & (width > 1)]
@@ -84,7 +89,7 @@ def find_rows(
     for rows in skipped.values():
         keep[rows] = False
     if not keep.any():
-        raise DataError("The file has no data rows. If its first row is data, give --no-header.")
+        return Cells({}, grid.lines[:0], delimiter)
     _check_widths(grid, keep, width, layout.line)
     empty = (filled == 0) & later & (grid.widths >= width - (width == 1))
     if one_answer_a_row:  # or the answers would slide out of line
@@ -92,7 +97,8 @@ def find_rows(
         keep[:last] |= empty[:last]
     skipped["empty"] = np.flatnonzero(empty & ~keep & (grid.widths > 0))
     notes += [_describe_skipped(grid.lines[rows], what) for what, rows in skipped.items() if len(rows)]
-    return _cut_out(grid, keep, layout.header[:width] if layout.named else [""] * width, layout.named, delimiter)
+    numbers = [str(position) * one_answer_a_row for position in range(width)]  # Training may have used an empty one.
+    return _cut_out(grid, keep, layout.header[:width] if layout.named else numbers, layout.named, delimiter)
 
 
 class _Body:
@@ -158,7 +164,10 @@ class _Body:
 
 
 def _is_value(cell: str) -> bool:
-    return len(cell) < 50 and bool(re.fullmatch(NUMBER, cell, re.IGNORECASE) or re.fullmatch(DATE, cell))
+    if re.fullmatch(r"-?[0-9]{1,20}([.][0-9]{1,20})?", cell):  # The full patterns take long even to compile.
+        return True
+    plausible = len(cell) < 50 and re.search(r"(?i)[0-9]|inf", cell)
+    return bool(plausible) and bool(re.fullmatch(NUMBER, cell, re.IGNORECASE) or re.fullmatch(DATE, cell))
 
 
 def _find_top(head: list[Row], widths: np.ndarray, known: set[str]) -> tuple[int, bool]:
@@ -196,7 +205,8 @@ def _is_only_header(head: list[Row], at: int) -> bool:
     return at + 1 < len(head) and bool(_Body(head[at + 2 :]).count_typed(head[at + 1])[1])
 
 
-def _find_footer(grid: Grid, rows: np.ndarray, width: int, body: _Body) -> np.ndarray:
+def _find_footer(grid: Grid, rows: np.ndarray, layout: Layout) -> np.ndarray:
+    width, body = layout.width, layout.body
     tail = rows[1:][-_FOOTER_ROWS:]
     start = len(tail)
     for at, row in reversed(list(enumerate(grid.rows(tail)))):
@@ -207,7 +217,7 @@ def _find_footer(grid: Grid, rows: np.ndarray, width: int, body: _Body) -> np.nd
         short = grid.widths[tail[at]] < width
         set_apart = rows[len(rows) - len(tail) + at - 1] < tail[at] - 1
         if _TOTAL.fullmatch(first) and len(cells) > 1 and all(map(_is_value, cells[1:])):
-            if pc.sum(pc.equal(grid.columns[position], cells[0])).as_py() != 1:
+            if layout.has_totals or pc.sum(pc.equal(grid.columns[position], cells[0])).as_py() != 1:
                 break  # a category like any other
             start = at
         elif _is_value(first) or first in GAP_WORDS or not (short or (len(cells) == 1 and position == 0)):

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from leanfit.data.files.cells import Cells
 from leanfit.data.files.columns import as_text, parse_columns
-from leanfit.data.files.delimited import read_delimited
+from leanfit.data.files.delimited import find_dialect, split_cells
 from leanfit.data.files.layout import find_layout, find_rows
 from leanfit.data.files.names import find_columns, match_columns
 from leanfit.data.files.options import ColumnFormat, ReadOptions
@@ -71,7 +71,7 @@ def parse_table(
     categorical: Collection[str] = (), drop: Collection[str] = (), verbatim: Collection[str] = (),
 ) -> Table:  # fmt: skip
     if not len(cells.lines) or not cells.columns:
-        raise DataError("The file has no data rows.")
+        raise DataError("The file has no data rows. If its first row is data, give --no-header.")
     columns = cells.columns
     copied = {name: as_text(name, columns[name]) for name in find_columns(verbatim, columns)}
     if formats is None:
@@ -128,8 +128,8 @@ def read_cells(
     elif is_json_lines(data := to_utf8(data, options.encoding, notes)):
         return read_json_lines(data)
     else:
-        grid, dialect = read_delimited(data, options.delimiter, notes)
-        delimiter = dialect.delimiter
+        data, dialect = find_dialect(data, options.delimiter, notes)
+        grid, delimiter = split_cells(data, dialect), dialect.delimiter
     layout, first = find_layout(grid, options.header, expected, notes)
     return find_rows(grid, layout, first, delimiter, notes, one_answer_a_row=expected is not None)
 

@@ -38,7 +38,7 @@ _UNPACKERS: dict[bytes, Any] = {
 def opened(source: str | Path) -> Iterator[Any]:
     """A stream of the content of a file or of standard input, unpacked if its first bytes say that it is compressed."""
     with nullcontext(sys.stdin.buffer) if str(source) == "-" else _open_file(Path(source)) as raw:
-        stream: Any = raw if hasattr(raw, "peek") else io.BufferedReader(raw)  # type: ignore[type-var]
+        stream: Any = raw if hasattr(raw, "peek") else io.BufferedReader(raw)
         start = stream.peek(8)
         try:
             if start.startswith(ZIP_MAGIC):
@@ -58,20 +58,24 @@ def detect_encoding(data: bytes) -> str:
     return str(encoding)
 
 
+def note_encoding(detected: str, notes: list[str]) -> None:
+    if detected.lower() not in ("ascii", "utf-8", "utf-8-sig"):
+        notes.append(f"Read as {detected} text; --encoding overrides that.")
+
+
 def to_utf8(data: bytes, encoding: str | None, notes: list[str]) -> bytes:
     if encoding is None:
         encoding = detect_encoding(data)
-        if encoding.lower() not in ("ascii", "utf-8", "utf-8-sig"):
-            notes.append(f"Read as {encoding} text; --encoding overrides that.")
+        note_encoding(encoding, notes)
     try:
-        data = data.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)
+        data = data if encoding == "ascii" and data.isascii() else data.decode(encoding).encode()
     except LookupError:
         raise DataError(f"--encoding {encoding!r} is not a known text encoding.") from None
     except UnicodeError as error:
         raise DataError(f"The text is not {encoding} ({error}). Give the right --encoding.") from error
     if b"\0" in data:
         raise DataError(f"Read as {encoding}, the file holds NUL characters. If it is text, give --encoding.")
-    return data
+    return data.removeprefix(codecs.BOM_UTF8)
 
 
 def _open_file(path: Path) -> Any:

@@ -37,7 +37,9 @@ def read_workbook(data: bytes, sheet: str | int | None, notes: list[str]) -> Gri
             if len(names) > 1:
                 notes.append(f"Read the sheet {chosen.name!r} of {names}; --sheet picks another.")
         rows = chosen.to_python(skip_empty_area=False)
-    except (calamine.CalamineError, *ARCHIVE_ERRORS) as error:
+    except DataError:
+        raise
+    except (calamine.CalamineError, ValueError, *ARCHIVE_ERRORS) as error:
         raise DataError(f"The workbook is damaged ({error}).") from error
     return Grid.from_rows((line, [_as_text(cell) for cell in row]) for line, row in enumerate(rows, 1))
 

@@ -12,7 +12,7 @@ from leanfit.errors import DataError
 MAX_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 # With some that cannot be read, so that such a file is reported and not passed over.
-_SUFFIXES = frozenset(
+SUFFIXES = frozenset(
     [".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif"]
 )
 
@@ -21,7 +21,7 @@ Span = tuple[float, float]
 
 
 def is_picture_file(path: str) -> bool:
-    if Path(path).suffix.lower() in _SUFFIXES:
+    if Path(path).suffix.lower() in SUFFIXES:
         return True
     try:
         _open(path).close()
@@ -64,29 +64,33 @@ def _open(path: Any) -> Image.Image:
     return Image.open(os.fspath(path), formats=_FORMATS)
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def _as_rgb(image: Image.Image, deep_white: int) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255.
         values = np.asarray(image)
-        image = Image.fromarray(as_bytes(values, (0, 1) if image.mode == "F" else (0, 65535)))
+        brightest = float(values.max())
+        shallow = not image.mode.startswith("I;16") and brightest <= 255
+        white = (1 if image.mode == "F" and brightest <= 1.5 else 255) if shallow else deep_white
+        image = Image.fromarray(as_bytes(values, (0, white)))
+        image.info["brightest"] = 0 if shallow else brightest
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def decode(item: Any, span: Span, least_side: int) -> Image.Image:
+def decode(item: Any, span: Span, least_side: int, deep_white: int = 65535) -> Image.Image:
     """A JPEG may come smaller, down to `least_side`, which is many times quicker. Any fault is a `DataError`."""
     try:
         if isinstance(item, np.ndarray):
             pixels = as_bytes(channels_last(item[None])[0], span)
-            return _as_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+            return _as_rgb(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), deep_white)
         if isinstance(item, Image.Image):
-            return _as_rgb(ImageOps.exif_transpose(item))
+            return _as_rgb(ImageOps.exif_transpose(item), deep_white)
         with _open(item) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             image.draft(None, (least_side, least_side))
             ImageOps.exif_transpose(image, in_place=True)
-            return _as_rgb(image)
+            return _as_rgb(image, deep_white)
     except DataError:
         raise
     except Image.DecompressionBombError:

@@ -1,8 +1,9 @@
 """Which pictures there are, and their classes: from a folder, a list or an array."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,13 @@ from leanfit.data.pictures.decoding import as_pixels, is_picture_file
 from leanfit.errors import DataError, did_you_mean
 
 MAX_DEPTH = 32
-_PARTS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+_PARTS = {"train": "train(ing)?", "val": "val|valid|validation|dev", "test": "test(ing)?"}
 _LITTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True)
 class Listing:
-    """`items` are paths, Pillow images or arrays. `skipped` are the files that are not pictures."""
+    """`items` are paths, Pillow images or arrays. `skipped` are the files and folders that were passed over."""
 
     items: Any
     labels: np.ndarray | None = None
@@ -34,7 +31,8 @@ def is_path(value: Any) -> bool:
 
 
 def name_of(items: Sequence[Any], position: int) -> str:
-    return str(items[position]) if is_path(items[position]) else f"picture {position}"
+    """Printable, even where the name of a file is not valid text."""
+    return os.fsencode(items[position]).decode(errors="replace") if is_path(items[position]) else f"picture {position}"
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -43,7 +41,7 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
             shown = [own for own in entries if not own.name.startswith(".") and own.name.casefold() not in _LITTER]
     except FileNotFoundError:
         near = (entry.name for entry in folder.parent.glob("*"))
-        raise DataError(f"There is no folder {folder}.{did_you_mean(folder.name, near)}") from None
+        raise DataError(f"There is no file or folder {folder}.{did_you_mean(folder.name, near)}") from None
     except OSError as error:
         raise DataError(f"Cannot read the folder {folder}: {error.strerror}.") from error
     return sorted(shown, key=lambda entry: entry.name)
@@ -68,7 +66,7 @@ def _subfolders(folder: Path) -> list[Path]:
 
 
 def _by_class(folder: Path) -> Listing:
-    classes = [(own.name.strip(), _pictures_in(own)) for own in _subfolders(folder)]
+    classes = [(name_of([own.name], 0).strip(), _pictures_in(own)) for own in _subfolders(folder)]
     items = [path for _, own in classes for path in own.items]
     if not items:
         raise DataError(f"Expected a folder of pictures for each class in {folder}, and found none.")
@@ -78,21 +76,45 @@ def _by_class(folder: Path) -> Listing:
     return Listing(items, labels, loose + [path for _, own in classes for path in own.skipped])
 
 
+def _part_named(folder: Path) -> str | None:
+    words = re.split("[^a-z]+", folder.name.casefold())
+    return next((part for part, pattern in _PARTS.items() if any(re.fullmatch(pattern, own) for own in words)), None)
+
+
+def _unwrapped(folder: Path) -> Path:
+    """An archive often unpacks into one more folder."""
+    inner = _subfolders(folder)
+    return _unwrapped(inner[0]) if len(inner) == 1 and not inner[0].is_symlink() and _subfolders(inner[0]) else folder
+
+
+def _only_classes(folder: Path) -> Listing:
+    for place in (folder, *_subfolders(folder)[:1]):
+        if len(names := {_part_named(own) for own in _subfolders(place)}) > 1 and None not in names:
+            raise DataError(
+                f"The folders in {place} are named like splits, and not like classes. Arrange the pictures as "
+                "train/CLASS/ and test/CLASS/."
+            )
+    return _by_class(folder)
+
+
 def labelled_parts(folder: str | os.PathLike[str]) -> dict[str, Listing]:
     """The pictures under "train", and under "test" and "val" if the folder has those.
 
     A folder with only one of the two has its pictures under "test": what is scored must not stop training.
     """
-    subfolders = _subfolders(Path(folder))
-    parts = {_PARTS[own.name.casefold()]: own for own in subfolders if own.name.casefold() in _PARTS}
-    if "train" not in parts or not _subfolders(parts["train"]):  # A train is also a thing to recognise.
-        if len(subfolders) == 1 and len(_subfolders(subfolders[0])) > 1:  # As an archive unpacks.
-            return labelled_parts(subfolders[0])
-        return {"train": _by_class(Path(folder))}
-    parts = {name: own for name, own in parts.items() if _subfolders(own)}  # A contest's test folder has no labels.
+    subfolders = _subfolders(top := _unwrapped(Path(folder)))
+    places = {part: own for own in reversed(subfolders) if (part := _part_named(own))}
+    # A train is also a thing to recognise.
+    if "train" not in places or not _subfolders(places["train"]) or (len(places) == 1 < len(subfolders)):
+        return {"train": _only_classes(top)}
+    parts = {name: _by_class(_unwrapped(own)) for name, own in places.items() if _subfolders(own)}
+    classes = {name: {label.casefold() for label in np.ravel(own.labels)} for name, own in parts.items()}  # type: ignore[arg-type]
+    parts = {name: own for name, own in parts.items() if classes[name] & classes["train"]}  # A contest's has no labels.
+    unused = [own for own in subfolders if own not in [places[name] for name in parts]]
+    parts["train"] = replace(parts["train"], skipped=unused + parts["train"].skipped)
     if "test" not in parts and "val" in parts:
         parts["test"] = parts.pop("val")
-    return {name: _by_class(own) for name, own in parts.items()}
+    return parts
 
 
 def scoring_part(folder: str | os.PathLike[str]) -> Listing:
@@ -105,8 +127,10 @@ def list_pictures(X: Any) -> Listing:
     """From a folder at any depth, one file, a sequence of paths, images or arrays, or one array of many pictures."""
     if is_path(X):
         listing = Listing([os.fspath(X)]) if Path(X).is_file() else _pictures_in(Path(X))
+    elif hasattr(X, "convert"):
+        listing = Listing([X])
     elif hasattr(X, "shape") and len(X.shape) > 1:
-        if len(X.shape) not in (3, 4) or (len(X.shape) == 3 and X.shape[2] == 3):
+        if len(X.shape) not in (3, 4) or (len(X.shape) == 3 and X.shape[2] <= 4):
             raise DataError(
                 f"Expected pictures as (pictures, height, width), with channels after the first axis or last; got "
                 f"shape {tuple(X.shape)}. Reshape flattened pictures, and put a single one in a list."
@@ -123,6 +147,6 @@ def list_pictures(X: Any) -> Listing:
 
 def teaching_part(X: Any) -> Listing:
     """Pictures that need no labels. Those that a folder sets apart for scoring are left out."""
-    named = {_PARTS.get(own.name.casefold()) for own in _subfolders(Path(X))} if is_path(X) else set()
-    parts = labelled_parts(X) if "train" in named else {}
+    has_parts = is_path(X) and "train" in map(_part_named, _subfolders(_unwrapped(Path(X))))
+    parts = labelled_parts(X) if has_parts else {}
     return parts["train"] if "test" in parts else list_pictures(X)

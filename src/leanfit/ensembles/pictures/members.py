@@ -32,7 +32,6 @@ from leanfit.training.supervision import supervisor
 
 Shape = tuple[int, int, int]
 _N_CHECKS, _PILOT_STEPS, _PILOT_ROWS = 10, 250, 2000
-_ENOUGH_TO_STOP_ON = 100  # With fewer validation pictures, the best check is mostly luck.
 
 
 def short_then_linear(step: int, steps: int) -> float:
@@ -74,11 +73,11 @@ def _train_fold(
         found = probabilities(network, problem.table[checked], shape, np.eye(3)[None], machine.device, machine.bf16)
         return float(loss(_calibrated(problem, checked, found)[1]))
 
+    own = replace(setting, tolerance=2 / len(checked) ** 0.5) if len(checked) else setting.without("early_stopping")
     rows = np.repeat(np.arange(len(problem.table)), problem.plan.training[fold] * problem.labelled)
     return train_network(
         problem.table, shape, rows, problem.labels[:, 0], problem.weights, problem.tasks.n_outputs,
-        setting if len(checked) >= _ENOUGH_TO_STOP_ON else setting.without("early_stopping"), seed, machine, report,
-        validate=validate if len(checked) else None,
+        own, seed, machine, report, validate=validate if len(checked) else None,
     )  # fmt: skip
 
 
@@ -92,7 +91,6 @@ def _calibrated(problem: Problem, rows: np.ndarray, found: np.ndarray) -> tuple[
 class ConvMembers:
     """`held_out` predicts the validation `rows`, each by the networks that did not train on it."""
 
-    setting: ConvSetting
     blend: ConvBlend
     rows: np.ndarray
     held_out: np.ndarray
@@ -114,8 +112,7 @@ def train_members(
         if own.any():
             total[own] += probabilities(network.module(), problem.table[rows[own]], shape, blend.moves)
     power, held_out = _calibrated(problem, rows, total / judges.sum(0)[:, None])
-    stopped = setting if judges.sum(1).max() >= _ENOUGH_TO_STOP_ON else setting.without("early_stopping")
-    return ConvMembers(stopped, replace(blend, power=power), rows, held_out, list(histories))
+    return ConvMembers(replace(blend, power=power), rows, held_out, list(histories))
 
 
 def flips_help(

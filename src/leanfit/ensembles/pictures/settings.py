@@ -32,6 +32,7 @@ REGULARIZERS = {
     "early_stopping": "early stopping",
 }
 BATCH_SIZE, _SMALL_AREA = 128, 40 * 40
+_MANY_EPOCHS = 55  # CutMix helps only a training that is long enough to learn its pictures by heart.
 _PASSES_PER_ROOT_PICTURE = {"fast": 700, "default": 2800, "thorough": 5600}
 
 
@@ -42,7 +43,7 @@ def _as_floats(batch: Any) -> Any:
 @dataclass(frozen=True)
 class ConvSetting:
     steps: int
-    learning_rate: float = 0.035
+    learning_rate: float = 0.05
     flip: bool = False
     augment: float = 0.0
     cutout: float = 0.0
@@ -53,6 +54,7 @@ class ConvSetting:
     dropout: float = 0.0
     sparsity: float = 0.0
     early_stopping: bool = False
+    tolerance: float = 0.0
 
     @classmethod
     def usual(cls, n_pictures: int, effort: str, epochs: int | None) -> Self:
@@ -61,8 +63,8 @@ class ConvSetting:
         passes = passes if epochs is None else epochs * n_pictures
         repeats = min(max(math.log2(passes / n_pictures / 3) / 4, 0.1), 1.0)  # From 4 epochs to 48.
         return cls(
-            math.ceil(passes / batch_size(n_pictures)), augment=repeats,
-            label_smoothing=0.1 + 0.1 * repeats, weight_decay=0.6 * repeats**2, early_stopping=True,
+            math.ceil(passes / batch_size(n_pictures)), augment=repeats, weight_decay=0.6 * repeats**2,
+            cutmix=0.3 * (passes > _MANY_EPOCHS * n_pictures), label_smoothing=0.1 + 0.1 * repeats, early_stopping=True,
         )  # fmt: skip
 
     def without(self, *names: str) -> Self:
@@ -87,7 +89,7 @@ class ConvSetting:
             "dropout": Dropout({nn.Linear: self.dropout}),
             "sparsity": Prune(self.sparsity),
             # It never cuts the schedule short, since most of the gain comes as the rate falls.
-            "early_stopping": EarlyStopping(math.inf),
+            "early_stopping": EarlyStopping(math.inf, tolerance=self.tolerance),
         }
         return Recipe(
             self.augmentation(n_classes, shape), *[part for name, part in parts.items() if getattr(self, name)]

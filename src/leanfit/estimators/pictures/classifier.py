@@ -71,7 +71,7 @@ class LeanImageClassifier(ClassifierMixin, BaseEstimator):
         mixup: Mixup's α.
         sparsity: The share of the network's or the heads' weights to prune.
         learning_rate: Muon's rate.
-        early_stopping: Whether to keep the best weights. From scratch, that needs 100 validation pictures.
+        early_stopping: Whether to keep the best weights.
         n_members: From scratch, how many networks to bag. By default 3 for under 10,000 pictures, and else 1.
         epochs: From scratch. By default the fewer the pictures, the more.
         flip: From scratch. "auto" keeps flips where they help on held-out pictures.
@@ -169,6 +169,8 @@ class LeanImageClassifier(ClassifierMixin, BaseEstimator):
     def _gather_and_warn(self, parts: dict[str, Listing], sample_weight: Any, groups: Any) -> Gathered:
         with progress_bar(self.verbose) as progress:
             gathered = self.gather(parts, progress, sample_weight, groups)
+        if n_unlabelled := int(pd.isna(next(iter(gathered.rows.targets.values()))).sum()):
+            warnings.warn(f"{n_unlabelled:,} pictures have no label, and were left out.", stacklevel=3)
         if gathered.unreadable:
             warnings.warn(some(gathered.unreadable, " "), stacklevel=3)
         return gathered
@@ -194,7 +196,12 @@ class LeanImageClassifier(ClassifierMixin, BaseEstimator):
             X_val: Your own validation pictures, in place of some held out.
             y_val: Their labels, unless `X_val` is a folder.
         """
-        parts = parts_of(X, y) | ({} if X_val is None else {"val": parts_of(X_val, y_val)["train"]})
+        if X_val is None and y_val is not None:
+            raise DataError("Give X_val with y_val.")
+        parts = parts_of(X, y)
+        if X_val is not None:
+            given = parts_of(X_val, y_val)
+            parts["val"] = given.get("val") or given.get("test") or given["train"]
         gathered = self._gather_and_warn(parts, sample_weight, groups)
         learner = self.learner(gathered.rows.X.reader.framing.shape)
         try:

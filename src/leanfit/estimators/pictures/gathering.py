@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from leanfit.data.copies import join_groups
+from leanfit.data.encoder import as_array
 from leanfit.data.pictures.decoding import channels_last
 from leanfit.data.pictures.finding import Listing, is_path, labelled_parts, list_pictures, name_of
 from leanfit.data.pictures.store import Pictures
@@ -41,7 +42,7 @@ def parts_of(X: Any, y: Any) -> dict[str, Listing]:
     if y is not None:
         if is_path(X):
             raise DataError("A folder's classes are the names of its folders, so give no y; or give a list of paths.")
-        listing, labels = list_pictures(X), y if isinstance(y, pd.Series) else np.asarray(y)
+        listing, labels = list_pictures(X), y if isinstance(y, pd.Series) else as_array(y)
         labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
         if labels.shape != (len(listing.items),):
             raise DataError(f"y needs one label for each of the {len(listing.items):,} pictures; got {labels.shape}.")
@@ -69,8 +70,8 @@ def gather_parts(
     same, readable, first, places = find_copies(), pictures.readable(), 0, {}
     for name, listing in parts.items():
         places[name] = np.arange(first, first := first + len(listing.items))
-    skipped = [str(path) for listing in parts.values() for path in listing.skipped]
-    notes = [f"Skipped, as not pictures in a class's folder: {some(skipped)}."] * bool(skipped)
+    skipped = [name_of([path], 0) for listing in parts.values() for path in listing.skipped]
+    notes = [f"Skipped, as not labelled pictures: {some(skipped)}."] * bool(skipped)
     rows, judged = {}, np.empty(0, int)
     for name in (own for own in ("test", "val", "train") if own in parts):
         own = places[name]

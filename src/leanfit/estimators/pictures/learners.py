@@ -73,7 +73,7 @@ class ConvLearner(Classifies):
         members = train_members(
             problem, self.shape, setting, self.views, machine, seed, lambda done: report(0.1 + 0.9 * done)
         )
-        self.setting_ = asdict(members.setting)
+        self.setting_ = asdict(setting)
         hurried = any(history.hurried for history in members.histories)
         return Found(members.blend, linear, members.rows, members.held_out, None, hurried=hurried)
 

@@ -19,7 +19,7 @@ from leanfit.report.progress import Progress
 def read_pictures(model: TableModel, items: Any, device: str, precision: str, progress: Progress) -> Pictures:
     """As the model's were read. One that was trained on a GPU uses a GPU if there is one."""
     assert isinstance(model.encoder, PictureEncoder)
-    chosen = choose_device("cpu" if device == "cpu" else "auto")
+    chosen = choose_device("cpu" if str(device) == "cpu" else "auto")
     return model.encoder.reader.read(items, Machine(chosen, use_bf16(precision, chosen)), progress)[0]
 
 

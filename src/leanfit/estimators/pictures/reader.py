@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -13,6 +13,7 @@ from leanfit.data.lazy import LazyTable, blocks
 from leanfit.data.pictures import copies
 from leanfit.data.pictures.framing import Framing
 from leanfit.data.pictures.store import Pictures, Store
+from leanfit.errors import ModelFileError
 from leanfit.hardware import Machine
 from leanfit.networks.backbone import Backbone
 from leanfit.regularizers.geometry import views
@@ -82,14 +83,17 @@ class PictureEncoder:
 
     names: ClassVar[list[str]] = ["picture"]
 
+    def __post_init__(self) -> None:
+        if (self.centre is None) != (self.reader.backbone is None) or np.ndim(self.centre) > 1:
+            raise ValueError("its features do not fit its backbone")
+
     @classmethod
     def fit(cls, pictures: Pictures) -> Self:
-        encoder = cls(pictures.reader)
         if pictures.reader.backbone is None:
-            return encoder
+            return cls(pictures.reader)
         sample = np.asarray(pictures[:: 1 + len(pictures) // 4000])
         # One factor for all, since the backbone has learned how much each feature should count.
-        return replace(encoder, centre=sample.mean(0), factor=1 / (float(sample.var(0).mean()) ** 0.5 + 1e-12))
+        return cls(pictures.reader, sample.mean(0), 1 / (float(sample.var(0).mean()) ** 0.5 + 1e-12))
 
     @cached_property
     def n_levels(self) -> list[int]:
@@ -104,6 +108,8 @@ class PictureEncoder:
     def transform(self, X: LazyTable, spare_columns: int = 0) -> Any:
         if self.centre is None:
             return X
+        if X.shape[1] != len(self.centre):
+            raise ModelFileError("The model is damaged: its features do not fit its backbone.")
         table = np.empty((len(X), len(self.centre)), np.float32)
         for rows, block in blocks(X):
             table[rows] = (block - self.centre) * self.factor
