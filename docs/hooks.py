@@ -26,6 +26,7 @@ _ALSO = {
     "estimators.classifier.Classifies": "predict_proba threshold_",
     "estimators.regressor.Regresses": "predict_interval",
     "estimators.bags.BagEstimator": "selected_member disagreement",
+    "estimators.pictures.parameters.PictureParameters": "",
     "estimators.model.Distillation": "",
     "training.job.TrainingOptions": "",
     "training.history.History": "to_frame plot",

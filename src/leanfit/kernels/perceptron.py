@@ -54,6 +54,17 @@ def _activate(
 
 
 @helper
+def _exp(x: float) -> float:
+    """For −20 to 0, as the 32nd power of a series. Unlike `math.exp`, it runs on vectors, which many classes need."""
+    small, total = x * float32(1 / 32), float32(1)
+    for order in range(7, 0, -1):
+        total = float32(1) + total * small * float32(1 / order)
+    for _ in range(5):
+        total *= total
+    return total
+
+
+@helper
 def _loss_and_gradient(outputs: int, targets: int, size: int, kind: int, weight: float) -> float:
     """One head's weighted loss on one row. Its outputs are replaced by the gradient; a missing label gives 0."""
     out, wanted, factor, loss = floats_at(outputs), floats_at(targets), float32(weight), float32(0)
@@ -67,7 +78,7 @@ def _loss_and_gradient(outputs: int, targets: int, size: int, kind: int, weight:
         for j in range(size):
             below = out[j] - top
             loss -= wanted[j] * below
-            out[j] = float32(0) if below < -20 else math.exp(below)  # Less would feed denormals to the products.
+            out[j] = float32(0) if below < -20 else _exp(below)  # Less would feed denormals to the products.
             total += out[j]
         for j in range(size):
             out[j] = factor * (out[j] / total - wanted[j])

@@ -29,6 +29,15 @@ class Standardise(nn.Module):
         return floats.copy_(x).sub_(self.centre).div_(self.spread)
 
 
+class PositiveNorm(nn.BatchNorm2d):
+    """Its gain cannot be negative, so it folds into the convolution even with pooling between them."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.batch_norm(
+            x, self.running_mean, self.running_var, self.weight.abs(), self.bias, self.training
+        )
+
+
 class MeanOverSpace(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return functional.avg_pool2d(x, list(x.shape[2:])).flatten(1)  # Its gradient stays channels-last.
@@ -48,10 +57,9 @@ def new_network(shape: Sequence[int], n_classes: int, centre: float, spread: flo
         plan = [(4, *plan[0][1:]), *plan[1:]] if plan[0][0] == 3 else [(4, 32, False), *plan]
     steps: list[nn.Module] = [Standardise(centre, spread)]
     for side, n_out, pools in plan:
-        convolution, norm = _convolution(n_in, n_out, side, bias=False), nn.BatchNorm2d(n_out)
+        convolution, norm = _convolution(n_in, n_out, side, bias=False), PositiveNorm(n_out)
         nn.init.normal_(convolution.weight, std=(n_in * side**2) ** -0.5, generator=generator)
-        # Pooling first leaves a quarter as much to normalise. With a gain fixed at 1 the two still fold into one.
-        norm.weight.requires_grad_(False)
+        # Pooling first leaves a quarter as much to normalise.
         steps += [convolution, *[Pool()] * pools, norm, nn.ReLU(inplace=True)]
         n_in = n_out
     head = nn.utils.skip_init(nn.Linear, n_in, n_classes)
@@ -88,7 +96,7 @@ class ConvNetwork:
             pooled |= isinstance(step, Pool)
             if isinstance(step, nn.BatchNorm2d):
                 assert step.running_var is not None and step.running_mean is not None
-                gain = (step.running_var + step.eps).rsqrt()
+                gain = step.weight.abs() * (step.running_var + step.eps).rsqrt()
                 weights.append(weight * gain.view(-1, 1, 1, 1))
                 biases.append(step.bias - gain * step.running_mean)
                 pools.append(pooled)

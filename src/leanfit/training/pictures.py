@@ -16,8 +16,9 @@ class PicturePopulation(ModulePopulation):
     """Muon trains the convolutions and Adam the rest. `weights` has one for each row of the table."""
 
     def __init__(self, network: nn.Module, loss: RowLoss, rate: float, weights: np.ndarray | None, bf16: bool) -> None:
-        trained = [weight for weight in network.parameters() if weight.requires_grad]
-        matrices, rest = ([own for own in trained if (own.ndim == 4) == wanted] for wanted in (True, False))
+        matrices, rest = (
+            [own for own in network.parameters() if (own.ndim == 4) == wanted] for wanted in (True, False)
+        )
         groups = [
             {"method": "muon", "params": matrices, "lr": rate, "bf16": bf16},
             {"method": "adam", "params": rest, "lr": _ADAM_RATE * rate, "betas": _BETAS},

@@ -101,34 +101,41 @@ def _find_candidates(sample: str) -> list[str]:
     return [mark for mark, run in runs.items() if run == longest > 0]
 
 
-def _read_rectangle(data: bytes, dialect: Dialect, first_line: int) -> Grid | None:
-    """The fast path, for a file whose every line is one row of the same width."""
+def read_by_arrow(
+    data: bytes, dialect: Dialect, types: dict[str, pa.DataType], gaps: list[str], n_skipped: int = 0
+) -> pa.Table | None:
+    """None unless every line is one row that fits the `types`. In text, only an empty cell can be one of the `gaps`."""
     end = len(data)
     while end and data[end - 1] in b"\r\n":
         end -= 1
-    _, first_row = next(_split_rows(data[: data.find(b"\n") + 1], dialect, first_line, check_quotes=False), (0, []))
-    if len(first_row) < 2:
-        return None
-    n_lines = data.count(b"\n", 0, end) + 1
-    check_shape(0, len(first_row))
-    names = [str(position) for position in range(len(first_row))]
+    check_shape(0, len(types))
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=names, block_size=2**23),
+            pyarrow.csv.ReadOptions(column_names=list(types), skip_rows=n_skipped, block_size=2**20 + 512 * len(types)),
             pyarrow.csv.ParseOptions(
                 delimiter=dialect.delimiter, quote_char=dialect.quote, escape_char=dialect.escape or False
             ),
             pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(names, TEXT), null_values=[""], strings_can_be_null=True
+                check_utf8=False, column_types=types, null_values=gaps, strings_can_be_null=gaps == [""]
             ),
         )
     except pa.ArrowInvalid:
         return None
     check_shape(*table.shape)
-    if len(table) != n_lines or "\n" in (table.columns[-1][-1].as_py() or ""):  # a quote left open
+    characters = np.frombuffer(data, np.uint8, end)  # NumPy counts several times sooner than `bytes.count`.
+    n_lines = 1 + sum(np.count_nonzero(characters[i : i + 2**18] == ord("\n")) for i in range(0, end, 2**18))
+    whole = len(table) == n_lines - n_skipped and "\n" not in str(table.columns[-1][-1].as_py())  # a quote left open
+    return table if whole else None
+
+
+def _read_rectangle(data: bytes, dialect: Dialect, first_line: int) -> Grid | None:
+    """The fast path, for a file whose every line is one row of the same width."""
+    _, first_row = next(_split_rows(data[: data.find(b"\n") + 1], dialect, first_line, check_quotes=False), (0, []))
+    types = dict.fromkeys(map(str, range(len(first_row))), TEXT)
+    if len(types) < 2 or (table := read_by_arrow(data, dialect, types, [""])) is None:
         return None
-    return Grid(table.columns, first_line + np.arange(n_lines), np.full(n_lines, len(names)))
+    return Grid(table.columns, first_line + np.arange(len(table)), np.full(len(table), len(types)))
 
 
 def _split_rows(data: bytes, dialect: Dialect, line: int, check_quotes: bool = True) -> Iterator[tuple[int, list[str]]]:

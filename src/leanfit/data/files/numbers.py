@@ -11,7 +11,7 @@ _GAP = "[ \u00a0\u202f\u2009'’]"
 _CURRENCY = r"(?:(?:US|[RAC])?\$|[€£¥₹₩₽]|USD|EUR|GBP|CHF|JPY|INR|CAD|AUD|kr|zł)"
 _MINUS = "[-−–]"
 _SCALES = {"k": 1e3, "m": 1e6, "b": 1e9, "bn": 1e9}
-_COMMON_GAPS = pa.array(["NA", "N/A", "n/a", "#N/A", "?", "-", "NULL", "null", "None", "\\N"], TEXT)
+COMMON_GAPS = pa.array(["NA", "N/A", "n/a", "#N/A", "?", "-", "NULL", "null", "None", "\\N"], TEXT)
 
 # With one mark and three digits after it, the mark could be either.
 EITHER_MARK = r"[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*"
@@ -43,7 +43,7 @@ NUMBER = "|".join(WITH_MARK.values())
 def read_plain_numbers(cells: pa.ChunkedArray) -> tuple[np.ndarray, str | None] | None:
     """The fast path: the values and decimal mark of a column that is written as a program would."""
     head = cells.slice(0, 256)
-    known = pc.if_else(pc.is_in(head, _COMMON_GAPS), NO_TEXT, head)
+    known = pc.if_else(pc.is_in(head, COMMON_GAPS), NO_TEXT, head)
     if known.null_count == len(known):
         return None
     for dtype in (pa.int64(), pa.float64()):
@@ -51,7 +51,7 @@ def read_plain_numbers(cells: pa.ChunkedArray) -> tuple[np.ndarray, str | None] 
             continue
         values = _try_cast(cells, dtype) if known.null_count == head.null_count else None
         if values is None:
-            values = _try_cast(pc.if_else(pc.is_in(cells, _COMMON_GAPS), NO_TEXT, cells), dtype)
+            values = _try_cast(pc.if_else(pc.is_in(cells, COMMON_GAPS), NO_TEXT, cells), dtype)
         if values is None:
             continue
         if dtype == pa.int64():

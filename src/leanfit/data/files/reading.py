@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from leanfit.data.files.cells import Cells
+from leanfit.data.files.clean import read_clean
 from leanfit.data.files.columns import as_text, parse_columns
 from leanfit.data.files.delimited import find_dialect, split_cells
 from leanfit.data.files.layout import find_layout, find_rows
@@ -53,7 +54,7 @@ def open_table(
     with naming(source):
         with opened(source) as stream:
             data = read_limited(stream)
-        cells = read_cells(data, source, options, formats, notes)
+        cells = read_cells(data, source, options, formats, notes, [*categorical, *verbatim])
         del data
         return parse_table(cells, options, notes, formats, categorical, drop, verbatim)
 
@@ -115,7 +116,12 @@ def is_parquet(start: bytes, source: str | Path) -> bool:
 
 
 def read_cells(
-    data: bytes, source: str | Path, options: ReadOptions, expected: Collection[str] | None, notes: list[str]
+    data: bytes,
+    source: str | Path,
+    options: ReadOptions,
+    expected: Collection[str] | None,
+    notes: list[str],
+    as_written: Collection[str] = (),
 ) -> Cells:
     if not data:
         raise DataError("The file is empty.")
@@ -129,6 +135,8 @@ def read_cells(
         return read_json_lines(data)
     else:
         data, dialect = find_dialect(data, options.delimiter, notes)
+        if expected is None and (clean := read_clean(data, dialect, options.header, as_written, notes)):
+            return clean
         grid, delimiter = split_cells(data, dialect), dialect.delimiter
     layout, first = find_layout(grid, options.header, expected, notes)
     return find_rows(grid, layout, first, delimiter, notes, one_answer_a_row=expected is not None)

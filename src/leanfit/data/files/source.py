@@ -52,7 +52,8 @@ def opened(source: str | Path) -> Iterator[Any]:
 def detect_encoding(data: bytes) -> str:
     import chardet
 
-    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
+    enough = 4096 if data.isascii() else len(data)
+    encoding = chardet.detect(data, max_bytes=enough, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise DataError("This is not text, Parquet or a workbook. If it is text, give --encoding.")
     return str(encoding)

@@ -21,7 +21,7 @@ from leanfit.data.files.records import is_json_lines, parquet_parts, read_json_l
 from leanfit.data.files.source import ZIP_MAGIC, detect_encoding, note_encoding, opened, read_limited, to_utf8
 from leanfit.errors import DataError
 
-PART_BYTES = 2**24
+PART_BYTES = 2**23
 _LONGEST_ROW = 2**22
 
 

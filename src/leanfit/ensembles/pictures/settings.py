@@ -57,15 +57,20 @@ class ConvSetting:
     tolerance: float = 0.0
 
     @classmethod
-    def usual(cls, n_pictures: int, effort: str, epochs: int | None) -> Self:
+    def usual(cls, n_pictures: int, shape: Sequence[int], effort: str, epochs: int | None) -> Self:
         """The more often training sees each picture, the more it must be held back."""
         passes = max(_PASSES_PER_ROOT_PICTURE[effort] * min(math.sqrt(n_pictures), n_pictures / 15), 2 * n_pictures)
         passes = passes if epochs is None else epochs * n_pictures
         repeats = min(max(math.log2(passes / n_pictures / 3) / 4, 0.1), 1.0)  # From 4 epochs to 48.
+        is_glyph = shape[2] == 1 and shape[0] * shape[1] <= _SMALL_AREA  # Those come centred, so they vary less.
         return cls(
-            math.ceil(passes / batch_size(n_pictures)), augment=repeats, weight_decay=0.6 * repeats**2,
-            cutmix=0.3 * (passes > _MANY_EPOCHS * n_pictures), label_smoothing=0.1 + 0.1 * repeats, early_stopping=True,
-        )  # fmt: skip
+            math.ceil(passes / batch_size(n_pictures)),
+            augment=repeats / (1 + is_glyph),
+            cutmix=float(passes > _MANY_EPOCHS * n_pictures),
+            label_smoothing=0.1 + 0.1 * repeats,
+            weight_decay=0.3 * repeats**2,
+            early_stopping=True,
+        )
 
     def without(self, *names: str) -> Self:
         off: dict[str, Any] = dict.fromkeys(names, 0)

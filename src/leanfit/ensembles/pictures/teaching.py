@@ -20,7 +20,7 @@ def teach_network(
     report: Report,
 ) -> ConvBlend:  # fmt: skip
     """The student learns on changed and mixed pictures, and `answer` gives the teacher's probabilities for each."""
-    setting = ConvSetting.usual(len(table), "default", None).without("label_smoothing", "early_stopping")
+    setting = ConvSetting.usual(len(table), shape, "default", None).without("label_smoothing", "early_stopping")
     setting = replace(setting, flip=mirrored, sparsity=sparsity, cutmix=0.3, weight_decay=setting.weight_decay / 4)
 
     def loss(student: nn.Module, batch: Any) -> Tensor:

@@ -63,7 +63,7 @@ class ConvLearner(Classifies):
 
     def _usual(self, problem: Problem) -> ConvSetting:
         n_pictures = int((problem.plan.training[0] * problem.labelled).sum())
-        return replace(ConvSetting.usual(n_pictures, self.effort, self.epochs), **self.strengths)
+        return replace(ConvSetting.usual(n_pictures, self.shape, self.effort, self.epochs), **self.strengths)
 
     def train_on(self, problem: Problem, machine: Machine, seed: int, report: Report) -> Found:
         setting, linear = self._usual(problem), fit_only_linear(problem.of(np.arange(1)))
