@@ -18,7 +18,7 @@ from leanfit.ensembles.problem import Problem
 from leanfit.networks.features import Features
 from leanfit.networks.table import TableNetwork
 
-_MOST_CELLS, _FEWEST_ROWS = 3_000_000, 2_000
+MOST_CELLS, _FEWEST_ROWS = 3_000_000, 2_000
 _LASSO_BELOW_ROWS_PER_FEATURE = 40
 
 
@@ -123,13 +123,13 @@ def _solutions(
 
 
 def _fit_task(
-    problem: Problem, features: Features, position: int, task: Task
+    problem: Problem, features: Features, position: int, task: Task, most_cells: int
 ) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
     alone, n_folds, validated = Tasks([task]), problem.plan.n_folds, problem.validation_rows
     labels = problem.labels[:, position : position + 1]
     sparse = is_sparse(problem.table)
     cells_a_row = matrix_of(problem.table[validated]).nnz // len(validated) if sparse else features.width
-    most = max(_MOST_CELLS // (cells_a_row + 8 * task.size), _FEWEST_ROWS)
+    most = max(most_cells // (cells_a_row + 8 * task.size), _FEWEST_ROWS)
 
     def inputs(rows: np.ndarray, fold: int) -> Any:
         return matrix_of(problem.table[rows]) if sparse else features.view(problem.table, rows, fold % features.n_views)
@@ -171,14 +171,14 @@ def _fit_task(
     return best[1:]
 
 
-def fit_linear(problem: Problem) -> LinearFit:
+def fit_linear(problem: Problem, most_cells: int = MOST_CELLS) -> LinearFit:
     """One linear model for each fold, on unclipped inputs, so that it follows a trend past the training range."""
     n_folds = problem.plan.n_folds
     features = Features.as_they_are(len(problem.n_levels)) if is_sparse(problem.table) else problem.features(bins=None)
     weight = np.zeros((n_folds, features.width, problem.tasks.n_outputs))
     bias, descriptions = np.zeros((n_folds, problem.tasks.n_outputs)), []
     for position, (task, outputs) in enumerate(zip(problem.tasks.main, problem.tasks.slices, strict=False)):
-        weight[..., outputs], bias[:, outputs], description = _fit_task(problem, features, position, task)
+        weight[..., outputs], bias[:, outputs], description = _fit_task(problem, features, position, task, most_cells)
         descriptions.append(description)
     arrays = {
         "scale": np.ones(weight.shape[:2]),

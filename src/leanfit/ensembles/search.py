@@ -11,7 +11,7 @@ from leanfit.ensembles.committee import Committee
 from leanfit.ensembles.efforts import Options, Shape, make_family, settings_to_try, shapes_for
 from leanfit.ensembles.family import TrainedFamily, train_family
 from leanfit.ensembles.jobs import Job, run_jobs
-from leanfit.ensembles.linear import LinearFit, fit_linear
+from leanfit.ensembles.linear import MOST_CELLS, LinearFit, fit_linear
 from leanfit.ensembles.mixed import MixedBag
 from leanfit.ensembles.pictures.blend import ConvBlend
 from leanfit.ensembles.problem import Problem
@@ -119,8 +119,8 @@ def _alone(problem: Problem, linear: LinearFit) -> Blend:
     return _blend([linear.committee], np.ones((1, n_tasks)), [1.0] * n_tasks, problem.plan.n_folds)
 
 
-def fit_only_linear(problem: Problem) -> Blend:
-    return _alone(problem, fit_linear(problem))
+def fit_only_linear(problem: Problem, most_cells: int = MOST_CELLS) -> Blend:
+    return _alone(problem, fit_linear(problem, most_cells))
 
 
 def search(

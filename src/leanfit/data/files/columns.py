@@ -1,6 +1,7 @@
 """Which kind each column is, and which decimal mark and order of day and month it uses."""
 
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from leanfit.data.files.options import ColumnFormat, ReadOptions
 from leanfit.errors import DataError
 
 _GAPS = pa.array(sorted(GAP_WORDS), TEXT)
+_WORTH_THREADS = 20_000  # rows
 _STRAY_SHARE = 0.1  # with more words than this, a column is categories such as 1, 2, 3, "more"
 
 Parsed = tuple[np.ndarray | pa.Array, ColumnFormat]
@@ -31,14 +33,24 @@ def parse_columns(
     notes: list[str],
 ) -> dict[str, Parsed]:
     """The values and format of every column. `stored` forces kinds, and settles what is left open."""
-    parsed, waiting = {}, []
-    for name in cells.columns:
+
+    def first_try(name: str) -> tuple["_Column", Parsed | None]:
         forced = stored.get(name) or (ColumnFormat("text") if name in categorical else None)
-        column = _Column(name, cells, options, forced, notes)
+        column = _Column(name, cells, options, forced, [])
         try:
-            parsed[name] = column.parse()
+            return column, column.parse()
         except _UndecidedError:
-            waiting.append(column)
+            return column, None
+
+    parsed, waiting = {}, []
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow lets go of the GIL, which pays on long columns.
+        for column, found in (pool.map if len(cells.lines) > _WORTH_THREADS else map)(first_try, cells.columns):
+            notes += column.notes
+            column.notes = notes
+            if found is None:
+                waiting.append(column)
+            else:
+                parsed[column.name] = found
     shown = [(found, stored.get(name)) for name, (_, found) in parsed.items()]
     shown += [(found, stored.get(name)) for name, found in cells.shown_earlier.items()]
     for column in waiting:

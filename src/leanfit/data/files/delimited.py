@@ -112,7 +112,7 @@ def read_by_arrow(
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=list(types), skip_rows=n_skipped, block_size=2**20 + 512 * len(types)),
+            pyarrow.csv.ReadOptions(column_names=list(types), skip_rows=n_skipped, block_size=2**22 + 512 * len(types)),
             pyarrow.csv.ParseOptions(
                 delimiter=dialect.delimiter, quote_char=dialect.quote, escape_char=dialect.escape or False
             ),

@@ -31,7 +31,7 @@ from leanfit.training.pictures import PicturePopulation
 from leanfit.training.supervision import supervisor
 
 Shape = tuple[int, int, int]
-_N_CHECKS, _PILOT_STEPS, _PILOT_ROWS = 10, 250, 2000
+_N_CHECKS, _PILOT_STEPS, _PILOT_ROWS = 10, (50, 250), 1500
 
 
 def short_then_linear(step: int, steps: int) -> float:
@@ -127,7 +127,9 @@ def flips_help(
     if structure.n_groups < 2:
         return False
     held = fold_plan(structure, 3, np.random.default_rng(seed)).validation[0]
-    pilot = ConvSetting(min(_PILOT_STEPS, setting.steps // 5 + 1), augment=0.3, label_smoothing=0.1)
+    pilot = ConvSetting(
+        min(max(setting.steps // 12, _PILOT_STEPS[0]), _PILOT_STEPS[1], setting.steps), augment=0.3, label_smoothing=0.1
+    )
     task, labels, checked = problem.tasks.tasks[0], problem.labels[:, 0], sample_rows(pool[held], _PILOT_ROWS)
     network, _ = train_network(problem.table, shape, pool[~held], labels, None, task.size, pilot, seed, machine, report)
     alone, both = (

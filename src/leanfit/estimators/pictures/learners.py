@@ -25,6 +25,7 @@ from leanfit.networks.features import sample_rows
 from leanfit.report.progress import Report
 
 _FOLDS, _MOST_HELD_OUT, _WORTH_A_BAG = 10, 2000, 10_000
+_BASELINE_CELLS = 700_000  # The linear model on thumbnails is only there to be compared with.
 _LEDGER_PICTURES, _LEDGER_SHARE = 3000, 0.3
 
 
@@ -66,7 +67,7 @@ class ConvLearner(Classifies):
         return replace(ConvSetting.usual(n_pictures, self.shape, self.effort, self.epochs), **self.strengths)
 
     def train_on(self, problem: Problem, machine: Machine, seed: int, report: Report) -> Found:
-        setting, linear = self._usual(problem), fit_only_linear(problem.of(np.arange(1)))
+        setting, linear = self._usual(problem), fit_only_linear(problem.of(np.arange(1)), _BASELINE_CELLS)
         if "flip" not in self.strengths:
             helps = flips_help(problem, self.shape, setting, machine.share(0.1), seed, lambda done: report(done / 10))
             setting = replace(setting, flip=helps)
