@@ -174,11 +174,14 @@ class Encoder:
         dtypes = set(X.dtypes) if isinstance(X, pd.DataFrame) else {X.dtype}
         if self._scaling is None or not all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes):
             return False
-        (centres, factors), height = self._scaling, max(_BLOCK_CELLS // X.shape[1], 16)
+        (centres, factors), height = self._scaling, max(_BLOCK_CELLS // 4 // X.shape[1], 16)
         for first in range(0, X.shape[0], height):
             block = take_rows(X, slice(first, first + height))
-            block = (block.toarray() if scipy.sparse.issparse(block) else np.asarray(block))[:, self.origins]
+            block = block.toarray() if scipy.sparse.issparse(block) else np.asarray(block)
+            block = block if len(self.origins) == X.shape[1] else block[:, self.origins]
             if np.isinf(block).any():
                 return False
-            table[first : first + height, : len(centres)] = np.clip((block - centres) * factors, -LARGEST, LARGEST)
+            scaled = block - centres
+            scaled *= factors
+            np.clip(scaled, -LARGEST, LARGEST, out=table[first : first + height, : len(centres)])
         return True

@@ -42,14 +42,14 @@ def sharpened(probabilities: np.ndarray, power: float) -> np.ndarray:
     return softmax(power * np.log(np.maximum(probabilities, 1e-30)))
 
 
-def fit_power(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> float:
-    """The power with the lowest log loss, by Newton's method. A prior holds it near 1 when rows are few."""
+def fit_power(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray, usual: float = 1.0) -> float:
+    """The power with the lowest log loss, by Newton's method. A prior holds it near `usual` when rows are few."""
     logs, weights = np.log(np.maximum(probabilities, 1e-12), dtype=np.float64), weights / weights.mean()
-    right, power = logs[np.arange(len(labels)), labels.astype(np.intp)], 1.0
+    right, power = logs[np.arange(len(labels)), labels.astype(np.intp)], usual
     for _ in range(6):
         guess = softmax(power * logs)
         mean = np.einsum("rc,rc->r", guess, logs)
-        slope = weights @ (mean - right) + _CALIBRATION_PRIOR * (power - 1)
+        slope = weights @ (mean - right) + _CALIBRATION_PRIOR * (power - usual)
         curvature = weights @ (np.einsum("rc,rc,rc->r", guess, logs, logs) - mean**2) + _CALIBRATION_PRIOR
         power = float(np.clip(power - slope / curvature, power / 1.5, power * 1.5))
     return power

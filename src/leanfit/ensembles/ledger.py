@@ -13,7 +13,7 @@ from leanfit.report.verdict import effect, format_interval, format_number, verdi
 from leanfit.storage.atomic import replacing
 
 ALL_TOGETHER = "all together"
-WHAT_INTERVALS_COVER = "The intervals cover the luck of those rows, not that of training."
+WHAT_INTERVALS_COVER = "The intervals cover the luck of that sample, not that of training."
 
 
 @dataclass(frozen=True)

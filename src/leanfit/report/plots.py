@@ -151,8 +151,8 @@ def _calibration_plot(happened: np.ndarray, probability: np.ndarray, subject: st
     top = max(stated.max(), observed.max(), 1e-3)  # a rare class fills only a corner of the unit square
     axes.plot([0, top], [0, top], color=GREY, linewidth=1, linestyle="--")
     axes.plot(stated, observed, "o-", color=TEAL, ms=6, mec="white")
-    caption = f"Rows are binned by {subject}. On the dashed line, probabilities mean what they say."
-    return Plot("Calibration", _svg(axes, "calibration"), [(TEAL, "bins of rows")], caption)
+    caption = f"Examples are binned by {subject}. On the dashed line, probabilities mean what they say."
+    return Plot("Calibration", _svg(axes, "calibration"), [(TEAL, "bins")], caption)
 
 
 def _loss_limits(curves: Sequence[Curve]) -> tuple[float, float]:

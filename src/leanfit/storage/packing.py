@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
+from functools import cache
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -12,6 +13,7 @@ import torch
 from leanfit.storage.compact import gaps_of, is_worth_compacting, positions_of
 from leanfit.storage.estimators import Foreign
 
+_hints = cache(get_type_hints)
 _Builders = Mapping[str, Callable[..., Any]]
 
 
@@ -21,6 +23,8 @@ def pack(value: Any, tensors: dict[str, np.ndarray], types: _Builders) -> Any:
     def inner(part: Any) -> Any:
         return pack(part, tensors, types)
 
+    if type(value) is str:  # A wide model is mostly names.
+        return value
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
@@ -60,6 +64,8 @@ def pack(value: Any, tensors: dict[str, np.ndarray], types: _Builders) -> Any:
 
 def _fits(value: Any, hint: Any) -> bool:
     """Whether a value is what a field's annotation says."""
+    if type(value) is hint:
+        return True
     kind, inner = get_origin(hint) or hint, get_args(hint)
     if kind in (Union, UnionType):
         return any(_fits(value, own) for own in inner)
@@ -81,9 +87,16 @@ def unpack(data: Any, tensors: Mapping[str, np.ndarray], types: _Builders) -> An
     def inner(part: Any) -> Any:
         return unpack(part, tensors, types)
 
+    if not isinstance(data, list | dict):
+        return data
     match data:
         case list():
             return [inner(part) for part in data]
+        case {"type": kind, "fields": dict(named)}:
+            values, hints = {name: inner(part) for name, part in named.items()}, _hints(types[kind])
+            if wrong := [name for name, value in values.items() if not _fits(value, hints[name])]:
+                raise ValueError(f"a {kind}'s {wrong[0]} is of the wrong type")
+            return types[kind](**values)
         case {"tensor": name}:
             return tensors[name]
         case {"sparse": name, "shape": list(shape)}:
@@ -105,11 +118,4 @@ def unpack(data: Any, tensors: Mapping[str, np.ndarray], types: _Builders) -> An
             return np.array(inner(labels), kind.kind if kind.kind in "US" else kind if kind.kind in "mM" else object)
         case {"module": kind, "tensors": dict(named)}:
             return types[kind]({name: torch.from_numpy(inner(part)) for name, part in named.items()})
-        case {"type": kind, "fields": dict(named)}:
-            values, hints = {name: inner(part) for name, part in named.items()}, get_type_hints(types[kind])
-            if wrong := [name for name, value in values.items() if not _fits(value, hints[name])]:
-                raise ValueError(f"a {kind}'s {wrong[0]} is of the wrong type")
-            return types[kind](**values)
-        case dict():
-            raise ValueError(f"unknown entry with the keys {list(data)[:5]}")
-    return data
+    raise ValueError(f"unknown entry with the keys {list(data)[:5]}")

@@ -11,6 +11,7 @@ from leanfit.ensembles.pictures.settings import REGULARIZERS, ConvSetting
 from leanfit.ensembles.problem import Problem
 from leanfit.ensembles.table_ablation import Variants
 from leanfit.hardware import Machine
+from leanfit.report.content import Curve
 from leanfit.report.progress import Report
 
 _ALWAYS_SHOWN = ("flip", "augment", "weight_decay")
@@ -24,8 +25,12 @@ def picture_variants(
     problem = replace(problem.of(np.arange(1)), objective=Objective(problem.tasks))
     used = [name for name in REGULARIZERS if getattr(full, name)]
     settings = [full, *(full.without(name) for name in used), full.without(*used)]
-    losses, curves = [], []
+    losses, curves = list[np.ndarray](), list[Curve]()
     for number, setting in enumerate(settings):
+        if setting == full.without("early_stopping") and number and curves[0].kept_step == full.steps:
+            losses.append(losses[0])  # It kept the last weights, so this training would be the same one.
+            curves.append(curves[0])
+            continue
         share = machine.share(1 / (len(settings) - number))
 
         def report_share(fraction: float, done: int = number) -> None:

@@ -71,7 +71,7 @@ def _train_fold(
 
     def validate(network: nn.Module) -> float:
         found = probabilities(network, problem.table[checked], shape, np.eye(3)[None], machine.device, machine.bf16)
-        return float(loss(_calibrated(problem, checked, found)[1]))
+        return float(loss(_calibrated(problem, setting, checked, found)[1]))
 
     own = replace(setting, tolerance=2 / len(checked) ** 0.5) if len(checked) else setting.without("early_stopping")
     rows = np.repeat(np.arange(len(problem.table)), problem.plan.training[fold] * problem.labelled)
@@ -81,9 +81,11 @@ def _train_fold(
     )  # fmt: skip
 
 
-def _calibrated(problem: Problem, rows: np.ndarray, found: np.ndarray) -> tuple[float, np.ndarray]:
+def _calibrated(
+    problem: Problem, setting: ConvSetting, rows: np.ndarray, found: np.ndarray
+) -> tuple[float, np.ndarray]:
     with np.errstate(all="ignore"):
-        power = fit_power(found, problem.labels[rows, 0], problem.weights[rows])
+        power = fit_power(found, problem.labels[rows, 0], problem.weights[rows], setting.usual_power)
         return power, calibrated(found, problem.tasks, [power])
 
 
@@ -111,7 +113,7 @@ def train_members(
     for network, own in zip(networks, judges, strict=True):
         if own.any():
             total[own] += probabilities(network.module(), problem.table[rows[own]], shape, blend.moves)
-    power, held_out = _calibrated(problem, rows, total / judges.sum(0)[:, None])
+    power, held_out = _calibrated(problem, setting, rows, total / judges.sum(0)[:, None])
     return ConvMembers(replace(blend, power=power), rows, held_out, list(histories))
 
 

@@ -59,18 +59,24 @@ class ConvSetting:
     @classmethod
     def usual(cls, n_pictures: int, shape: Sequence[int], effort: str, epochs: int | None) -> Self:
         """The more often training sees each picture, the more it must be held back."""
-        passes = max(_PASSES_PER_ROOT_PICTURE[effort] * min(math.sqrt(n_pictures), n_pictures / 15), 2 * n_pictures)
+        passes = max(_PASSES_PER_ROOT_PICTURE[effort] * min(math.sqrt(n_pictures), n_pictures / 28), 2 * n_pictures)
         passes = passes if epochs is None else epochs * n_pictures
         repeats = min(max(math.log2(passes / n_pictures / 3) / 4, 0.1), 1.0)  # From 4 epochs to 48.
+        mixes = passes > _MANY_EPOCHS * n_pictures
         is_glyph = shape[2] == 1 and shape[0] * shape[1] <= _SMALL_AREA  # Those come centred, so they vary less.
         return cls(
             math.ceil(passes / batch_size(n_pictures)),
             augment=repeats / (1 + is_glyph),
-            cutmix=float(passes > _MANY_EPOCHS * n_pictures),
-            label_smoothing=0.1 + 0.1 * repeats,
+            cutmix=float(mixes),
+            label_smoothing=0.0 if mixes else 0.1 + 0.1 * repeats,  # CutMix softens the labels already.
             weight_decay=0.3 * repeats**2,
             early_stopping=True,
         )
+
+    @property
+    def usual_power(self) -> float:
+        """Soft labels make a network unsure of itself, so calibration starts from a sharpening."""
+        return 1 + 2 * self.label_smoothing + 0.3 * min(self.cutmix + self.mixup, 1)
 
     def without(self, *names: str) -> Self:
         off: dict[str, Any] = dict.fromkeys(names, 0)
