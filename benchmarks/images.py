@@ -86,7 +86,8 @@ def backbone(data: Path) -> None:
     print(f"dinov2-small: {1 - head.score_gathered(test):.2%} error; features {reading:.0f} s, head {seconds:.0f} s")
     peer = LogisticRegressionCV(Cs=np.logspace(-3.5, 0, 8), max_iter=300, scoring="neg_log_loss")
     _, seconds = timed(lambda: peer.fit(np.asarray(train.X), train.targets["y"]))
-    print(f"  tuned logistic regression: {1 - peer.score(np.asarray(test.X), test.targets['y']):.2%}, {seconds:.0f} s")
+    error = (peer.predict(np.asarray(test.X)) != test.targets["y"]).mean()
+    print(f"  tuned logistic regression: {error:.2%}, {seconds:.0f} s")
 
 
 class WithPillow(torch.utils.data.Dataset):
@@ -110,6 +111,7 @@ def ordinary_loop(train: tuple, test: tuple, epochs: int) -> tuple[float, float]
     from leanfit.networks.convolution import LAYERS
 
     torch.manual_seed(0)
+    random.seed(0)
     layers, n_in = [], 1
     for n_out, pools in LAYERS:
         pooling = [nn.MaxPool2d(2, ceil_mode=True)] * pools

@@ -197,7 +197,8 @@ def train_on(material: Material, wishes: Wishes, out: Path, as_json: bool) -> No
         (out / _UNFINISHED).write_text(_digest(out))
     else:
         (out / _UNFINISHED).unlink(missing_ok=True)
-        if _is_unfinished(out / _INTERRUPTED):
+        # Its mark, description, weights and report. With anything more in it, the folder is the user's.
+        if _is_unfinished(out / _INTERRUPTED) and len(list((out / _INTERRUPTED).iterdir())) <= 4:
             shutil.rmtree(out / _INTERRUPTED)
     model, assessment = outcome.fitted.model_, outcome.assessment
     scores = [assessment.answers.scores(model, task, assessment.method) for task in range(len(material.tasks.main))]

@@ -1,5 +1,7 @@
 """Pictures that occur twice, even at another size or quality. They are found through thumbnails."""
 
+import zlib
+
 import numpy as np
 import pandas as pd
 import torch
@@ -19,6 +21,10 @@ def thumbnails(pictures: np.ndarray) -> np.ndarray:
     """(pictures, height, width, channels) as rows of 8 × 8 × channels bytes."""
     small = adaptive_avg_pool2d(torch.from_numpy(pictures.astype(np.float32)).permute(0, 3, 1, 2), SIDE)
     return small.round().byte().flatten(1).numpy()
+
+
+def hashes(pictures: np.ndarray) -> np.ndarray:
+    return np.array([zlib.crc32(own) << 32 | zlib.adler32(own) for own in np.ascontiguousarray(pictures)], np.uint64)
 
 
 def _looks(small: np.ndarray) -> np.ndarray:
@@ -45,7 +51,7 @@ def _near_pairs(small: np.ndarray) -> np.ndarray:
 
 
 def copy_codes(small: np.ndarray, exact: np.ndarray) -> np.ndarray:
-    """Codes from 0 that copies share, from the `thumbnails` and a hash of each whole picture."""
+    """Codes from 0 that copies share, from the `thumbnails` and the `hashes`."""
     _, firsts, same = np.unique(exact, return_index=True, return_inverse=True)
     pairs = _near_pairs(small[firsts])
     codes = linked(pairs[:, 0], pairs[:, 1], len(firsts))

@@ -1,5 +1,6 @@
 """Training one convolutional network on each fold of a plan, and finding out whether flips help."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -69,11 +70,18 @@ def _train_fold(
     checked = problem.validation_rows[problem.plan.validation[fold, problem.validation_rows]]
     loss = problem.objective.on(problem.labels[checked], problem.weights[checked])
 
+    seen: list[float] = []
+
     def validate(network: nn.Module) -> float:
         found = probabilities(network, problem.table[checked], shape, np.eye(3)[None], machine.device, machine.bf16)
-        return float(loss(_calibrated(problem, setting, checked, found)[1]))
+        seen.append(float(loss(_calibrated(problem, setting, checked, found)[1])))
+        return seen[-1]
 
-    own = replace(setting, tolerance=2 / len(checked) ** 0.5) if len(checked) else setting.without("early_stopping")
+    def tolerance(_: float) -> float:
+        """About two standard errors, as a share of the loss. A low loss rests on few mistakes, so it is less sure."""
+        return (8 / len(checked) / (min(filter(math.isfinite, seen), default=1.0) + 1e-6)) ** 0.5
+
+    own = replace(setting, tolerance=tolerance) if len(checked) else setting.without("early_stopping")
     rows = np.repeat(np.arange(len(problem.table)), problem.plan.training[fold] * problem.labelled)
     return train_network(
         problem.table, shape, rows, problem.labels[:, 0], problem.weights, problem.tasks.n_outputs,

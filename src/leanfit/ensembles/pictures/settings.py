@@ -17,6 +17,7 @@ from leanfit.regularizers.policy import picture_policy
 from leanfit.regularizers.pruning import Prune
 from leanfit.regularizers.recipe import Recipe
 from leanfit.regularizers.stopping import EarlyStopping
+from leanfit.regularizers.strengths import Strength
 
 # The fields of a setting that regularise, with their names in the ledger.
 REGULARIZERS = {
@@ -54,7 +55,7 @@ class ConvSetting:
     dropout: float = 0.0
     sparsity: float = 0.0
     early_stopping: bool = False
-    tolerance: float = 0.0
+    tolerance: Strength = 0.0
 
     @classmethod
     def usual(cls, n_pictures: int, shape: Sequence[int], effort: str, epochs: int | None) -> Self:

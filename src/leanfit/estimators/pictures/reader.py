@@ -1,7 +1,6 @@
 """Pictures as the rows of a table: their pixels, or a backbone's features."""
 
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -49,25 +48,18 @@ class PictureReader:
             return self._features(block, machine)
         return np.hstack([copies.thumbnails(block), block.reshape(len(block), -1)])
 
-    def _read(self, items: Any, problems: dict[int, str], machine: Machine, progress: Progress) -> Iterator[Any]:
-        stage, done = "Reading the pictures" if self.backbone is None else "Computing the backbone's features", 0
+    def read(self, items: Any, machine: Machine, progress: Progress = silent) -> tuple[Pictures, Callable[[], Any]]:
+        """The pictures, and a function that gives codes which copies among them share."""
+        stage = "Reading the pictures" if self.backbone is None else "Computing the backbone's features"
+        store, problems, small, hashes = None, dict[int, str](), [], []
         progress(stage, 0)
         for block in self.framing.blocks(items, problems):
-            yield block, self.rows_of(block, machine)
-            progress(stage, (done := done + len(block)) / len(items))
-
-    def read(self, items: Any, machine: Machine, progress: Progress = silent) -> tuple[Pictures, Any]:
-        """The pictures, and a function that gives codes which copies among them share."""
-        store, problems, small, hashes = None, {}, [], []  # type: ignore[var-annotated]
-        for block, rows in self._read(items, problems, machine, progress):
+            rows = self.rows_of(block, machine)
             store = store or Store(rows.shape[1], rows.dtype)
             store.append(rows)
-            small.append(
-                rows[:, : rows.shape[1] - block[0].size].copy() if self.backbone is None else copies.thumbnails(block)
-            )
-            hashes.append(
-                np.array([zlib.crc32(own) << 32 | zlib.adler32(own) for own in np.ascontiguousarray(block)], np.uint64)
-            )
+            small.append(copies.thumbnails(block) if self.backbone else rows[:, : -block[0].size].copy())
+            hashes.append(copies.hashes(block))
+            progress(stage, store.n_rows / len(items))
         assert store is not None
         pictures = Pictures(store, np.arange(len(items)), self, items, problems)
         return pictures, lambda: copies.copy_codes(np.concatenate(small), np.concatenate(hashes))
