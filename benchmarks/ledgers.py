@@ -1,10 +1,9 @@
-"""What the ledgers say, over the real tables and on pictures. A gain is a share of the loss with every regularizer."""
+"""What the ledgers say over the real tables. A gain is a share of the loss with every regularizer."""
 
 from pathlib import Path
 
 import pandas as pd
 from common import run_chosen, splits
-from images import cifar_folder
 
 import leanfit
 
@@ -24,10 +23,5 @@ def tables(data: Path) -> None:
     print(used.groupby(["small", "regularizer"]).agg(**counts, median=("gain", "median")).round(3))
 
 
-def pictures(data: Path) -> None:
-    with cifar_folder(data) as folder:
-        print(shares(leanfit.LeanImageClassifier(random_state=0).ablate(folder)).round(3))
-
-
 if __name__ == "__main__":
-    run_chosen([tables, pictures], __doc__, data=Path)
+    run_chosen([tables], __doc__, data=Path)

@@ -63,6 +63,12 @@ class Blend:
     shares: list[np.ndarray]
     powers: list[float]
 
+    def __post_init__(self) -> None:
+        if [own.shape for own in self.shares] != [
+            (len(own.network.scale), len(self.powers)) for own in self.committees
+        ]:
+            raise ValueError("The shares do not fit the members.")
+
     def by_sample(self, table: np.ndarray, tasks: Tasks, size: int) -> np.ndarray:
         """(samples, rows, outputs): what the settings learned from each of the plan's `size` samples."""
         each = np.zeros((size, len(table), tasks.n_outputs))

@@ -39,6 +39,10 @@ class Saved:
     model: TableModel
     formats: dict[str, ColumnFormat] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if any(isinstance(value, np.ndarray) for value in self.parameters.values()):
+            raise ValueError("a parameter is an array")
+
 
 _TYPES: dict[str, Any] = {
     kind.__name__: kind
@@ -53,6 +57,8 @@ _TYPES: dict[str, Any] = {
 
 def storable(value: Any) -> Any:
     """A parameter as it can be saved. An object such as a splitter leaves only its description."""
+    if isinstance(value, np.ndarray):
+        return storable(value.tolist())
     try:
         pack(value, {}, _TYPES)
     except TypeError:
