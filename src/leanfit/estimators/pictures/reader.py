@@ -76,7 +76,7 @@ class PictureEncoder:
     names: ClassVar[list[str]] = ["picture"]
 
     def __post_init__(self) -> None:
-        if (self.centre is None) != (self.reader.backbone is None) or np.ndim(self.centre) > 1:
+        if (self.centre is None) != (self.reader.backbone is None) or getattr(self.centre, "ndim", 1) != 1:
             raise ValueError("its features do not fit its backbone")
 
     @classmethod
