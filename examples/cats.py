@@ -29,8 +29,8 @@ def main(folder: str, backbone: str | None = None) -> None:
             members=["net", "svm", "tree"], combine=combine, backbone=backbone, effort="fast", random_state=0
         ).fit(*train)
         print(f"\nWith the {combine}: {bag.score(*test):.1%} right on {len(test[0]):,} unseen pictures")
-        members = pd.DataFrame(bag.learner_.members_).groupby("model", sort=False)
-        print(members.agg(share=("weight", "sum"), validation_accuracy=("score", "mean")).round(3))
+        shares = pd.DataFrame(bag.learner_.members_).groupby("model", sort=False).weight.sum()
+        print("Shares of the answers:", ", ".join(f"{name} {share:.0%}" for name, share in shares.items()))
 
 
 if __name__ == "__main__":

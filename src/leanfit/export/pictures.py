@@ -1,8 +1,8 @@
 """A batch of pictures as ONNX: its views, the convolutional network, and a backbone."""
 
-import contextlib
-import io
+import logging
 import warnings
+from contextlib import ExitStack
 
 import numpy as np
 import torch
@@ -35,7 +35,10 @@ def backbone_features(views: list[Value], backbone: Backbone, height: int, width
     """The mean over the views, which pass through the backbone as one batch."""
     import_extra("onnxscript", "onnx")
     graph = views[0].graph
-    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+    with warnings.catch_warnings(action="ignore"), ExitStack() as stack:
+        log = logging.getLogger("torch.onnx")  # It lists the torchvision operators that it does without.
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.ERROR)
         program = torch.onnx.export(
             backbone.build().eval(), (torch.zeros(2, 3, height, width),), dynamo=True, verbose=False,
             dynamic_shapes=[{0: "rows"}], opset_version=graph.opset,
