@@ -75,9 +75,8 @@ def predict_file(
     def frames() -> Iterator[pd.DataFrame]:
         nonlocal n_rows, notes
         for table in open_in_parts(source, options, input_formats(saved), keep):
-            if clash := [
-                name for name in table.verbatim.columns if name in model.columns(model.constant[None], coverage)
-            ]:
+            written = model.columns(model.constant[None], coverage) if keep else {}
+            if clash := [name for name in table.verbatim.columns if name in written]:
                 raise SettingError(f"--keep {clash[0]!r} has the name of a column that predict writes. Rename it.")
             frame, size = table.frame.reindex(columns=model.encoder.names), _MOST_CELLS // model.tasks.n_outputs + 1
             with naming_lines(source, table):

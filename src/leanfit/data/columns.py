@@ -162,7 +162,6 @@ class CategoryColumn:
 
 
 Column = NumberColumn | DateColumn | CategoryColumn
-KINDS: dict[str, Any] = {kind.kind: kind for kind in (NumberColumn, DateColumn, CategoryColumn)}
 
 
 def _kind_of(values: Any) -> str:

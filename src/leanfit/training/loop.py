@@ -17,9 +17,9 @@ from leanfit.training.supervision import supervisor
 _WARM_UP_STEPS = 20
 
 
-def flat_then_linear(step: int, steps: int) -> float:
-    """The learning rate's factor: a short warm-up, flat to half-way, then a straight line to zero."""
-    return min((step + 1) / min(_WARM_UP_STEPS, steps / 10), 1.0, 2 * (1 - step / steps))
+def flat_then_linear(step: int, steps: int, falling: float = 0.5) -> float:
+    """The learning rate's factor: a short warm-up, flat, then a line to zero over this last share of the steps."""
+    return min((step + 1) / min(_WARM_UP_STEPS, steps / 10), 1.0, (1 / falling) * (1 - step / steps))
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,8 @@ def _json_parts(texts: Iterator[tuple[bytes, bool]], expected: Collection[str]) 
         cells = read_json_lines(data, line)
         seen |= dict.fromkeys(cells.columns)
         # A record may leave out what it lacks, so only the end shows that a column is missing.
-        awaited = [name for name in expected if not is_last and fold(name) not in set(map(fold, seen))]
+        folded = set(map(fold, seen))
+        awaited = [name for name in expected if not is_last and fold(name) not in folded]
         gaps = pa.chunked_array([pa.nulls(len(cells.lines), TEXT)])
         if len(cells.lines):
             yield replace(cells, columns={name: cells.columns.get(name, gaps) for name in (*seen, *awaited)})

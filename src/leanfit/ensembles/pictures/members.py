@@ -26,18 +26,14 @@ from leanfit.regularizers.geometry import views
 from leanfit.report.progress import Report
 from leanfit.training.batches import shuffled_batches
 from leanfit.training.history import History
-from leanfit.training.loop import Schedule, train
+from leanfit.training.loop import Schedule, flat_then_linear, train
 from leanfit.training.losses import RowLoss, log_loss
 from leanfit.training.pictures import PicturePopulation
 from leanfit.training.supervision import supervisor
 
 Shape = tuple[int, int, int]
 _N_CHECKS, _PILOT_STEPS, _PILOT_ROWS = 10, (50, 250), 1500
-
-
-def short_then_linear(step: int, steps: int) -> float:
-    """The learning rate's factor: a warm-up, flat for a fifth of the steps, then a straight line to zero."""
-    return min((step + 1) / min(20, steps / 10), 1.0, 1.25 * (1 - step / steps))
+_RATE = partial(flat_then_linear, falling=0.8)
 
 
 def train_network(
@@ -56,7 +52,7 @@ def train_network(
 
     checks = np.unique(np.ceil(setting.steps * np.linspace(0, 1, _N_CHECKS + 1)[1:]).astype(int)).tolist()
     history = train(
-        population, setting.recipe(n_classes, shape), batches, Schedule(checks, short_then_linear, machine.deadline),
+        population, setting.recipe(n_classes, shape), batches, Schedule(checks, _RATE, machine.deadline),
         seed=seed, validate=validate and (lambda _: validate(network)), report=lambda own: report(own.progress),
     )  # fmt: skip
     if not all(weight.isfinite().all() for weight in network.parameters()):
